@@ -1,0 +1,3 @@
+from raytransfer.cli import main
+
+main()

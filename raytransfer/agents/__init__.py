@@ -1,0 +1,1 @@
+"""Q-networks and what DQN needs to train them."""

@@ -1,0 +1,113 @@
+"""Q-networks: plain torch modules from states (pixels 0 to 255) to action values."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from raytransfer.tasks.memory import Memory
+from raytransfer.tasks.rollouts import Policy
+
+PIXEL_SCALE = 16.0
+POOLED_SIDE = 42
+WIDTH = 256
+
+
+class Normaliser(nn.Module):
+    """Turns states into their scaled difference from the task's median state."""
+
+    background: Tensor
+    scale: Tensor
+
+    def __init__(self, state_shape: Sequence[int]) -> None:
+        super().__init__()
+        pixels = len(state_shape) == 3
+        self.register_buffer("background", torch.zeros(*state_shape))
+        scale = torch.tensor(PIXEL_SCALE) if pixels else torch.ones(*state_shape)
+        self.register_buffer("scale", scale)
+
+    def calibrate(self, memory: Memory) -> None:
+        self.background.copy_(torch.from_numpy(memory.background))
+        if self.scale.ndim:
+            spread = np.ptp(memory.frames, axis=0) / 2
+            self.scale.copy_(torch.from_numpy(np.where(spread > 1e-6, spread, 1)))
+
+    def forward(self, states: Tensor) -> Tensor:
+        return (states.reshape(-1, *self.background.shape) - self.background) / self.scale
+
+    def restore(self, foreground: Tensor) -> Tensor:
+        return foreground * self.scale + self.background
+
+
+class QNetwork(nn.Module):
+    """A dueling network, in three stages so that replay can hold the first one's output."""
+
+    def __init__(self, state_shape: Sequence[int], actions: int) -> None:
+        super().__init__()
+        self.arguments = {"state_shape": list(state_shape), "actions": actions}
+        self.state_shape, self.actions = tuple(state_shape), actions
+        self.pixels = len(state_shape) == 3
+        self.normaliser = Normaliser(state_shape)
+        self.pool = self.pool_size(state_shape)
+        if self.pixels:
+            encoder = nn.Sequential(
+                *(nn.Conv2d(state_shape[0], 16, 4, stride=2), nn.ReLU(inplace=True)),
+                *(nn.Conv2d(16, 32, 4, stride=2), nn.ReLU(inplace=True)),
+                *(nn.Conv2d(32, 32, 3, stride=2), nn.ReLU(inplace=True)),
+                _FlattenChannelsLast(),
+            ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        else:
+            encoder = nn.Sequential(nn.Flatten(), *_dense(state_shape[1]))
+        features = encoder(self.shrink(torch.zeros(1, *state_shape))).shape[1]
+        self.trunk = nn.Sequential(*encoder, *_dense(features))
+        self.head = nn.Linear(WIDTH, 1 + actions)
+
+    @staticmethod
+    def pool_size(state_shape: Sequence[int]) -> int:
+        return max(1, round(min(state_shape[1:]) / POOLED_SIDE)) if len(state_shape) == 3 else 1
+
+    def forward(self, states: Tensor) -> Tensor:
+        return self.values(self.foreground(self.shrink(states.float())))
+
+    def shrink(self, frames: Tensor) -> Tensor:
+        return functional.avg_pool2d(frames, self.pool) if self.pool > 1 else frames
+
+    def foreground(self, shrunk: Tensor) -> Tensor:
+        if not self.pixels:
+            return self.normaliser(shrunk)
+        return (shrunk - self.shrink(self.normaliser.background)).div_(self.normaliser.scale)
+
+    def values(self, foreground: Tensor) -> Tensor:
+        hidden = self.trunk(foreground)
+        # Gaps between actions are finer than bfloat16 resolves.
+        with torch.autocast(hidden.device.type, enabled=False):
+            output = self.head(hidden.float())
+        advantages = output[:, 1:]
+        return output[:, :1] + advantages - advantages.mean(dim=1, keepdim=True)
+
+    def compress(self, frames: np.ndarray) -> np.ndarray:
+        """Frames as replay stores them: already shrunk."""
+        if self.pool == 1:
+            return frames
+        return self.shrink(torch.tensor(frames).float()).round_().byte().numpy()
+
+
+class _FlattenChannelsLast(nn.Module):
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps.permute(0, 2, 3, 1).flatten(1)
+
+
+def _dense(features: int) -> list[nn.Module]:
+    return [nn.Linear(features, WIDTH), nn.LayerNorm(WIDTH), nn.ReLU()]
+
+
+def as_policy(module: nn.Module) -> Policy:
+    """A CPU module as a function of NumPy states."""
+
+    def policy(states: np.ndarray) -> np.ndarray:
+        with torch.inference_mode():
+            return module(torch.from_numpy(states.astype(np.float32))).numpy()
+
+    return policy

@@ -1,0 +1,55 @@
+"""The figures of one run."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from raytransfer.analysis.findings import SCORES
+from raytransfer.runs.folder import RunFolder
+
+BLUE, GREY = "#1f5fa8", "#8a8f98"
+
+
+def figures(run: RunFolder) -> Iterator[tuple[str, str, Figure]]:
+    """A name, a caption and a figure for whatever the run has so far."""
+    if "score" in run.summary:
+        yield "scores", "Each episode's return, with the mean and its 95% interval.", _scores(run)
+    if not (dqn := run.metrics("dqn")).empty:
+        curve = dqn.rename(columns={"running_return": "return", "env_steps": "environment steps"})
+        figure = _curves(curve[["environment steps", "return"]])
+        yield "training", "Mean return of the latest training episodes.", figure
+    if not (losses := run.metrics("correspondence")).empty:
+        yield "losses", "The terms of the correspondence loss, unweighted.", _curves(losses)
+
+
+def _scores(run: RunFolder) -> Figure:
+    summary = run.summary
+    labels = {key: label for key, label in SCORES[summary["experiment"]].items() if key in summary}
+    figure = Figure(figsize=(8, 0.8 + 0.5 * len(labels)), layout="constrained")
+    axes = figure.subplots()
+    for row, key in enumerate(labels):
+        returns, colour = summary[f"{key}_returns"], BLUE if key == "score" else GREY
+        spread = row + np.linspace(-0.25, 0.25, len(returns))
+        axes.scatter(returns, spread, s=10, color=colour, alpha=0.5, linewidths=0)
+        axes.plot(summary[f"{key}_interval"], [row, row], color="black")
+        axes.plot(summary[key], row, "o", color=colour, markeredgecolor="black")
+    axes.set_yticks(range(len(labels)), list(labels.values()))
+    axes.set(xlabel="return", ylim=(len(labels) - 0.5, -0.5))
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def _curves(history: pd.DataFrame) -> Figure:
+    """A panel for each column, against the first."""
+    across, *names = history.columns
+    columns = min(len(names), 3)
+    rows = -(-len(names) // columns)
+    figure = Figure(figsize=(8, 1 + 1.8 * rows), layout="constrained")
+    for index, name in enumerate(names, start=1):
+        axes = figure.add_subplot(rows, columns, index)
+        axes.plot(history[across], history[name], color=BLUE)
+        axes.set(xlabel=across, ylabel=name)
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure

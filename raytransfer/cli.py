@@ -1,0 +1,105 @@
+"""The `raytransfer` command. Commands import what they need, so that help is instant."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import raytransfer
+from raytransfer.errors import InputError
+
+app = typer.Typer(
+    help=raytransfer.__doc__,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+ConfigFile = Annotated[Path, typer.Argument(help="An experiment's YAML file.", metavar="CONFIG")]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(help="Such as loss.cycle=10.", metavar="[KEY=VALUE]...")
+]
+
+
+@app.command()
+def run(
+    config: ConfigFile,
+    out: Annotated[str, typer.Option(help="The run's folder. The same command on it resumes.")],
+    overrides: Overrides = None,
+    address: Annotated[str | None, typer.Option(help="A Ray cluster: host:port, or auto.")] = None,
+) -> None:
+    """Run an experiment, then print its scores and the path of its report."""
+    try:
+        finished = raytransfer.run(config, overrides or (), out=out, address=address)
+    except KeyboardInterrupt:
+        print("Stopped. The same command carries on from the last finished stage.", file=sys.stderr)
+        raise typer.Exit(130) from None
+    from raytransfer.analysis.findings import scores, verdict
+
+    page = finished.report()
+    print("\n".join(["", *verdict(finished.summary), ""]))
+    print(f"Mean return [95% interval] over {finished.config['evaluation']['episodes']} episodes")
+    for label, estimate in scores(finished.summary).items():
+        print(f"  {label:<26}{estimate}")
+    print(f"\nReport: {page}")
+
+
+@app.command()
+def check(config: ConfigFile, overrides: Overrides = None) -> None:
+    """Validate an experiment, and list its trials and resources. Starts no Ray."""
+    print("\n".join(raytransfer.check(config, overrides or ()).describe()))
+
+
+@app.command()
+def evaluate(
+    run: Annotated[str, typer.Argument(help="A run's folder, or a bundled source.")],
+    episodes: Annotated[int | None, typer.Option(help="By default, the run's own number.")] = None,
+    seed: Annotated[int, typer.Option(help="Picks the starts; none was used by the run.")] = 0,
+    gif: Annotated[Path | None, typer.Option(help="Record an episode to this file.")] = None,
+) -> None:
+    """Replay a saved policy on fresh seeds. Starts no Ray."""
+    print(f"Mean return [95% interval]: {raytransfer.load_run(run).evaluate(episodes, seed, gif)}")
+    if gif:
+        print(f"Recording: {gif}")
+
+
+@app.command()
+def report(
+    runs: Annotated[list[str], typer.Argument(help="Run folders.", metavar="RUN...")],
+    out: Annotated[Path | None, typer.Option(help="By default, report in the first run.")] = None,
+) -> None:
+    """Write figures, tables and one HTML page. Starts no Ray."""
+    from raytransfer.analysis.report import write_report
+
+    loaded = [raytransfer.load_run(path) for path in runs]
+    print(f"Report: {write_report(loaded, out or loaded[0].default_report_folder())}")
+
+
+@app.command("list")
+def list_parts() -> None:
+    """List the bundled sources, variants and generators."""
+    from raytransfer.runs.bundled import bundled_sources
+    from raytransfer.tasks.variants import VARIANTS
+
+    print("Sources")
+    for name, path in bundled_sources().items():
+        env = json.loads((path / "run.json").read_bytes())["config"]["source"]["env"]
+        score = json.loads((path / "summary.json").read_bytes())["score"]
+        print(f"  {name:<16}DQN on {env}, scoring {score:+.1f}.")
+    print("Variants")
+    for name, variant in VARIANTS.items():
+        print(f"  {name:<16}{variant.__doc__}")
+    print("Generators")
+    print(f"  {'warp':<16}An affine warp, a contrast and a learned residual.")
+
+
+def main() -> None:
+    # As under `python -m`, so that `module:Id` finds a module in the current folder.
+    sys.path.append(str(Path.cwd()))
+    try:
+        app(prog_name="raytransfer")
+    except (InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

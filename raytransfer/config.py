@@ -1,0 +1,156 @@
+"""Every key of an experiment, with its default and its limits."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, JsonValue, Tag, model_validator
+
+Probability = Annotated[float, Field(ge=0, le=1)]
+Weight = Annotated[float, Field(ge=0)]
+Device = Literal["auto", "cpu", "cuda"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class TaskConfig(Section):
+    env: str
+    """A Gymnasium id, or `module:Id`."""
+    env_kwargs: dict[str, JsonValue] = {}
+    """Arguments of the environment."""
+    variants: list[dict[str, JsonValue]] = []
+    """Changes to the frames, applied in order, such as `{rotate: 90}`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _id_alone(cls, value: Any) -> Any:
+        return {"env": value} if isinstance(value, str) else value
+
+
+class DQNConfig(Section):
+    steps: int = Field(600_000, ge=1)
+    """The most environment steps to train for."""
+    stop_score: float | None = None
+    """Stop once the mean of the latest training episodes reaches this."""
+    runners: int = Field(1, ge=1, le=1024)
+    """Remote EnvRunners, a CPU each."""
+    envs_per_runner: int = Field(16, ge=1, le=1024)
+    """Environments that a runner steps as one batch."""
+    fragment_length: int = Field(32, ge=1, le=4096)
+    """Steps that each environment takes between weight updates of its runner."""
+    replay_steps: int = Field(100_000, ge=1)
+    """Size of the replay buffer."""
+    warmup_steps: int = Field(4_000, ge=0)
+    """Steps before the first update."""
+    batch_size: int = Field(64, ge=1, le=8192)
+    """Transitions in an update."""
+    steps_per_update: float = Field(16, gt=0)
+    """Environment steps for each update."""
+    n_step: int = Field(5, ge=1, le=100)
+    """Rewards summed before bootstrapping."""
+    discount: Probability = 0.99
+    """Discount factor."""
+    learning_rate: float = Field(1e-3, gt=0)
+    """Adam's rate at the start. It falls linearly to a tenth at `steps`."""
+    target_update_steps: int = Field(1_600, ge=1)
+    """Environment steps between copies to the target network."""
+    explore_steps: int = Field(20_000, ge=1)
+    """Steps over which the chance of a random action falls from 1 to `explore_prob`."""
+    explore_prob: Probability = 0.01
+    """Chance of a random action after `explore_steps`."""
+    augmentation: float = Field(1, ge=0, le=1.5)
+    """Strength of the blur, shift, contrast and noise added to training frames."""
+    clip_rewards: bool = False
+    """Learn from rewards clipped to [-1, 1]. Scores are never clipped."""
+    device: Device = "auto"
+    """Where the learner runs; `auto` takes the driver's GPU if it has one."""
+
+
+ATARI_DQN_DEFAULTS: dict[str, Any] = {"clip_rewards": True}
+VECTOR_DQN_DEFAULTS: dict[str, Any] = {
+    "steps": 150_000,
+    "envs_per_runner": 8,
+    "warmup_steps": 1_000,
+    "batch_size": 128,
+    "steps_per_update": 8.0,
+    "target_update_steps": 500,
+    "explore_prob": 0.02,
+    "augmentation": 0.0,
+}
+
+
+class DynamicsConfig(Section):
+    memory_steps: int = Field(10_000, ge=100, le=200_000)
+    """Size of each source memory: the agent's, and the random policy's."""
+    updates: int = Field(1_000, ge=1)
+    """Updates of the environment model."""
+
+
+class EvaluationConfig(Section):
+    episodes: int = Field(20, ge=2, le=100_000)
+    """Episodes behind each score."""
+    explore_prob: Probability = 0.01
+    """Chance of a random action while playing."""
+    max_steps: int = Field(27_000, ge=1)
+    """Steps after which an episode is cut short."""
+
+
+class LossConfig(Section):
+    cycle: Weight = 1.0
+    """Weight of the cycle-consistency loss (eq. 5)."""
+    q: Weight = 1.0
+    """Weight of the Q loss (eq. 6)."""
+    model: Weight = 1.0
+    """Weight of the model loss (eq. 7)."""
+
+
+class CorrespondenceConfig(Section):
+    memory_steps: int = Field(5_000, ge=100, le=200_000)
+    """Random-policy target steps to learn from."""
+    selection_steps: int = Field(5_000, ge=0, le=200_000)
+    """The most target steps to spend on choosing by play. With none, the start is kept."""
+    align: bool = True
+    """Start from the blind affine alignment; otherwise from the identity."""
+    updates: int = Field(300, ge=0)
+    """Updates under the four-term loss."""
+    batch_size: int = Field(4, ge=1, le=1024)
+    """States from each task in an update, for each worker."""
+    learning_rate: float = Field(2e-4, gt=0)
+    """Adam's rate for generators and discriminators."""
+    workers: int = Field(1, ge=1, le=1024)
+    """Ray Train workers."""
+    device: Device = "auto"
+    """Where workers run; `auto` takes GPUs if the cluster has one for each."""
+
+
+class Experiment(Section):
+    seed: int = Field(0, ge=0, lt=2**31)
+    """Seed of everything random."""
+    dqn: DQNConfig = DQNConfig()
+    dynamics: DynamicsConfig = DynamicsConfig()
+    evaluation: EvaluationConfig = EvaluationConfig()
+
+
+class SourceExperiment(Experiment):
+    experiment: Literal["source"] = "source"
+    source: TaskConfig
+    """The task to train on. A top-level `env` is short for `source.env`."""
+
+
+class TransferExperiment(Experiment):
+    experiment: Literal["transfer"] = "transfer"
+    source: Annotated[
+        Annotated[str, Tag("<name>")] | Annotated[TaskConfig, Tag("<task>")],
+        Discriminator(lambda value: "<name>" if isinstance(value, str) else "<task>"),
+    ]
+    """A bundled name, a source run's folder, or a task to train on first."""
+    target: TaskConfig
+    """The new task."""
+    loss: LossConfig = LossConfig()
+    correspondence: CorrespondenceConfig = CorrespondenceConfig()
+
+
+Config = SourceExperiment | TransferExperiment
+EXPERIMENTS: dict[str, type[Config]] = {"source": SourceExperiment, "transfer": TransferExperiment}

@@ -1,0 +1,1 @@
+"""Learning how a target task maps onto a source task."""

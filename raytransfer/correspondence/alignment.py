@@ -1,0 +1,179 @@
+"""Blind affine alignment of two tasks, by where their frames change under a random policy.
+
+A warp is a (2, 3) matrix from the output's coordinates to the input's, each from -1 to 1.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from raytransfer.errors import InputError
+from raytransfer.tasks.memory import Memory
+
+ANGLES = 16
+MOST_CANDIDATES = 4
+# A nearly symmetric scene gives near ties, which only play can settle.
+NEAR_TIE = 0.15
+SAME_WARP = 0.15
+
+
+class Level(NamedTuple):
+    side: int
+    steps: int
+    rate: float
+    survivors: int
+
+
+LEVELS = (Level(14, 40, 0.03, 24), Level(28, 50, 0.01, 8), Level(84, 80, 0.004, MOST_CANDIDATES))
+
+
+@dataclass(frozen=True)
+class Alignment:
+    theta: Tensor
+    """Samples target frames onto the source's grid."""
+    contrast: float = 1.0
+    correlation: float | None = None
+
+
+IDENTITY = Alignment(torch.eye(2, 3))
+
+
+class PixelStatistics(NamedTuple):
+    """Maps of shape (1, 1, height, width)."""
+
+    activity: Tensor
+    """Root mean square of the change between frames."""
+    movement: Tensor
+    """Mean absolute change, whose sum survives blurring."""
+    foreground: Tensor
+    """Mean difference from the median frame, whose sign shows inversion."""
+
+
+def warp(images: Tensor, thetas: Tensor, size: Sequence[int]) -> Tensor:
+    """Resample (n, planes, height, width) by n warps onto `size`, with zeros outside."""
+    height, width = size
+    rows, columns = (
+        (2 * torch.arange(side, device=thetas.device) + 1) / side - 1 for side in (height, width)
+    )
+    # The grid by broadcasting: affine_grid's batched product takes several times as long.
+    across, down, shift = thetas[:, None, None].unbind(dim=-1)
+    grid = across * columns[:, None] + (down * rows[:, None, None] + shift)
+    return functional.grid_sample(images, grid, align_corners=False)
+
+
+def invert(thetas: Tensor) -> Tensor:
+    linear = torch.linalg.inv(thetas[..., :2])
+    return torch.cat([linear, -linear @ thetas[..., 2:]], dim=-1)
+
+
+def align(source: Memory, target: Memory) -> list[Alignment]:
+    """The best alignment of two random-policy memories, then any that nearly tie with it."""
+    source_maps, target_maps = pixel_statistics(source), pixel_statistics(target)
+    for name, maps in (("source", source_maps), ("target", target_maps)):
+        if not maps.activity.any():
+            raise InputError(f"nothing moves in the {name}'s frames, so they cannot be aligned")
+    thetas = _starts(source_maps.activity, target_maps.activity)
+    for level in LEVELS:
+        pair = [_shrink(maps.activity, level.side) for maps in (source_maps, target_maps)]
+        thetas, correlations = _refine(thetas, pair[0], pair[1], level)
+        best = _distinct_best(thetas, correlations, level.survivors)
+        thetas, correlations = thetas[best], correlations[best]
+    return [
+        Alignment(theta, _contrast(theta, source_maps, target_maps), correlation.item())
+        for theta, correlation in zip(thetas, correlations, strict=True)
+        if correlation >= correlations[0] - NEAR_TIE
+    ]
+
+
+def pixel_statistics(memory: Memory) -> PixelStatistics:
+    planes = slice(-1, None) if memory.stacked else slice(None)
+    background = torch.from_numpy(memory.background[planes])
+    sums = torch.zeros(3, *background.shape[1:])
+    for rows in np.array_split(np.arange(len(memory)), len(memory) // 64 + 1):
+        before, after = (
+            torch.from_numpy(memory.frames[indices[rows, planes]]).float()
+            for indices in (memory.states, memory.next_states)
+        )
+        change = after - before
+        parts = (change.square(), change.abs(), after - background)
+        sums += torch.stack([part.mean(dim=1).sum(dim=0) for part in parts])
+    squares, movement, foreground = (sums / len(memory))[:, None, None]
+    return PixelStatistics(squares.sqrt(), movement, foreground)
+
+
+def _starts(source: Tensor, target: Tensor) -> Tensor:
+    """Every turn and mirror image, at the frames' own scale and at that of their activity."""
+    angles = torch.arange(ANGLES) * 2 * torch.pi / ANGLES
+    turns = torch.stack([angles.cos(), -angles.sin(), angles.sin(), angles.cos()], 1).view(-1, 2, 2)
+    turns = torch.cat([turns, turns * torch.tensor([1, -1])])
+    (source_centre, source_spread), (target_centre, target_spread) = map(_moments, (source, target))
+    fitted = target_spread @ turns @ torch.linalg.inv(source_spread)
+    shifts = target_centre - fitted @ source_centre
+    return torch.cat([functional.pad(turns, (0, 1)), torch.cat([fitted, shifts[..., None]], 2)])
+
+
+def _moments(activity: Tensor) -> tuple[Tensor, Tensor]:
+    """The centre of an activity map and a square root of its covariance."""
+    grid = functional.affine_grid(IDENTITY.theta[None], list(activity.shape), align_corners=False)
+    points, weights = grid.view(-1, 2), activity.flatten()
+    covariance = torch.cov(points.T, correction=0, aweights=weights) + 1e-4 * torch.eye(2)
+    return weights @ points / weights.sum(), torch.linalg.cholesky(covariance)
+
+
+def _shrink(activity: Tensor, side: int) -> Tensor:
+    """To at most `side` pixels, lightly blurred so that correlation is smooth in the warp."""
+    size = [min(side, length) for length in activity.shape[2:]]
+    small = functional.interpolate(activity, size, mode="bilinear", antialias=True)
+    taps = torch.tensor([1.0, 4.0, 1.0]) / 6
+    padded = functional.pad(small, (1, 1, 1, 1), mode="replicate")
+    return functional.conv2d(padded, torch.outer(taps, taps)[None, None])
+
+
+def _refine(thetas: Tensor, source: Tensor, target: Tensor, level: Level) -> tuple[Tensor, Tensor]:
+    """Climb the correlation, both ways round so that neither map's activity can be left out."""
+    thetas = thetas.clone().requires_grad_()
+    optimiser = torch.optim.Adam([thetas], level.rate, betas=(0.8, 0.95), maximize=True)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0.05, level.steps)
+    for _ in range(level.steps):
+        optimiser.zero_grad()
+        correlations = (
+            _correlation(source, target, thetas) + _correlation(target, source, invert(thetas))
+        ) / 2
+        correlations.sum().backward()
+        optimiser.step()
+        schedule.step()
+    return thetas.detach(), correlations.detach().nan_to_num(-1)
+
+
+def _correlation(fixed: Tensor, moving: Tensor, thetas: Tensor) -> Tensor:
+    """Pearson's correlation where the frames overlap; a cropped part counts neither way."""
+    images = torch.cat([moving, torch.ones_like(moving)], dim=1).expand(len(thetas), -1, -1, -1)
+    moved, cover = warp(images, thetas, fixed.shape[2:]).flatten(2).unbind(dim=1)
+    moved, weights = moved / cover.clamp(min=1e-3), cover.detach()
+    weights = weights / (weights.sum(dim=1, keepdim=True) + 1e-6)
+    first, second = (
+        values - (weights * values).sum(dim=1, keepdim=True) for values in (fixed.flatten(), moved)
+    )
+    variances = (weights * first.square()).sum(dim=1) * (weights * second.square()).sum(dim=1)
+    return (weights * first * second).sum(dim=1) / (variances + 1e-12).sqrt()
+
+
+def _distinct_best(thetas: Tensor, correlations: Tensor, count: int) -> list[int]:
+    best: list[int] = []
+    for index in correlations.argsort(descending=True).tolist():
+        if all((thetas[index] - thetas[other]).abs().max() > SAME_WARP for other in best):
+            best.append(index)
+    return best[:count]
+
+
+def _contrast(theta: Tensor, source: PixelStatistics, target: PixelStatistics) -> float:
+    maps = torch.cat([target.movement, target.foreground, torch.ones_like(target.movement)], dim=1)
+    movement, foreground, cover = warp(maps, theta[None], source.movement.shape[2:])[0]
+    size = ((source.movement * cover).sum() + 1e-6) / (movement.sum() + 1e-6)
+    inverted = (source.foreground * foreground).sum() < 0
+    return float(-size if inverted else size)

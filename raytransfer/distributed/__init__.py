@@ -1,0 +1,1 @@
+"""The adapters to Ray, which nothing else imports."""

@@ -1,0 +1,135 @@
+"""The RLModule, Learner and EnvRunner that stand in for RLlib DQN's slow stock ones."""
+
+import traceback
+from dataclasses import replace
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.learner.utils import make_target_network
+from ray.rllib.core.rl_module.apis import QNetAPI, TargetNetworkAPI
+from ray.rllib.core.rl_module.torch import TorchRLModule
+from ray.rllib.env import INPUT_ENV_SPACES
+from ray.rllib.env.env_runner import EnvRunner
+from torch import Tensor
+
+from raytransfer.agents.augmentation import Augmenter
+from raytransfer.agents.networks import QNetwork, as_policy
+from raytransfer.hardware import keep_freed_memory, mixed_precision
+from raytransfer.tasks.environments import Task
+from raytransfer.tasks.memory import Memory
+from raytransfer.tasks.rollouts import Rollout, derive_seed
+
+Batch = dict[str, Tensor]
+
+
+class QModule(TorchRLModule, QNetAPI, TargetNetworkAPI):
+    """A QNetwork and its target copy. Training batches hold frames as replay stores them."""
+
+    def setup(self) -> None:
+        self.network = QNetwork(self.observation_space.shape, int(self.action_space.n))
+        self.augment = Augmenter(self.model_config["augmentation"] * self.network.pixels)
+
+    def make_target_networks(self) -> None:
+        self.target = make_target_network(self.network)
+
+    def get_target_network_pairs(self) -> list[tuple[QNetwork, QNetwork]]:
+        return [(self.network, self.target)]
+
+    def compute_q_values(self, batch: Batch) -> Batch:
+        return {"qf_preds": self.network(batch[Columns.OBS])}
+
+    def forward_target(self, batch: Batch) -> Batch:
+        foreground = self.target.foreground(batch["next_states"])
+        return {"qf_preds": self._values(self.target, foreground)}
+
+    def _forward(self, batch: Batch, **kwargs: Any) -> Batch:
+        return {Columns.ACTIONS: self.compute_q_values(batch)["qf_preds"].argmax(dim=1)}
+
+    def _forward_train(self, batch: Batch, **kwargs: Any) -> Batch:
+        foreground = self.augment(self.network.foreground(batch["states"]))
+        return {
+            "values": self._values(self.network, foreground),
+            "next_values": self.forward_target(batch)["qf_preds"],
+        }
+
+    @staticmethod
+    def _values(network: QNetwork, foreground: Tensor) -> Tensor:
+        if not network.pixels:
+            return network.values(foreground)
+        with mixed_precision(foreground.device):
+            return network.values(foreground)
+
+
+class QLearner(DQNTorchLearner):
+    """DQN's Learner with ready-made n-step targets, and no statistics on every tensor."""
+
+    def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
+        parameters = list(self.module[module_id].network.parameters())
+        self.register_optimizer(
+            module_id=module_id,
+            optimizer=torch.optim.Adam(parameters, eps=config.adam_epsilon, fused=True),
+            params=parameters,
+            lr_or_lr_schedule=config.lr,
+        )
+
+    def compute_loss_for_module(self, *, batch: Batch, fwd_out: Batch, **kwargs: Any) -> Tensor:
+        targets = batch["returns"] + batch["discounts"] * fwd_out["next_values"].amax(dim=1)
+        taken = fwd_out["values"].gather(1, batch["actions"][:, None])[:, 0]
+        self.td_errors = (taken - targets).detach().cpu().numpy()
+        losses = torch.nn.functional.huber_loss(taken, targets, reduction="none")
+        return (batch["weights"] * losses).mean()
+
+    def postprocess_gradients(self, gradients_dict: dict[Any, Tensor]) -> dict[Any, Tensor]:
+        return gradients_dict
+
+    def apply_gradients(self, gradients_dict: dict[Any, Tensor]) -> None:
+        self.get_optimizer().step()
+
+
+class MemoryRunner(EnvRunner):
+    """Steps its environments as one batch, and returns flat arrays in place of episodes."""
+
+    def __init__(self, *, config: Any, **kwargs: Any) -> None:
+        super().__init__(config=config, **kwargs)
+        keep_freed_memory()
+        self.task: Task = config.env_config["task"]
+        spec = config.get_rl_module_spec(spaces=self.get_spaces(), inference_only=True)
+        self.module: QModule = spec.build()
+        seed = derive_seed(config.env_config["seed"], "training", self.worker_index)
+        self.rollout = Rollout(self.task, config.num_envs_per_env_runner, seed)
+
+    def sample(
+        self, *, weights: dict[str, np.ndarray], explore_prob: float
+    ) -> tuple[Memory, list[float]] | Exception:
+        """One fragment, and the returns of the episodes that ended in it."""
+        network = self.module.network
+        network.load_state_dict({name: torch.tensor(w) for name, w in weights.items()})
+        length = self.config.rollout_fragment_length
+        try:
+            memory = self.rollout.record(as_policy(network), explore_prob, length)
+        except Exception as error:
+            # If raised, RLlib would restart this runner and meet the same fault for ever.
+            error.add_note(traceback.format_exc())
+            return error
+        rewards = memory.rewards.clip(-1, 1) if self.config.clip_rewards else memory.rewards
+        memory = replace(memory, frames=network.compress(memory.frames), rewards=rewards)
+        return memory, self.rollout.pop_returns()
+
+    def get_spaces(self) -> dict[str, tuple[gym.Space, gym.Space]]:
+        states = gym.spaces.Box(-np.inf, np.inf, self.task.layout.state_shape)
+        spaces = (states, gym.spaces.Discrete(self.task.actions))
+        return {INPUT_ENV_SPACES: spaces, "__env_single__": spaces, DEFAULT_MODULE_ID: spaces}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Nothing to restore in a restarted runner: weights come with each request."""
+
+    def assert_healthy(self) -> None:
+        assert len(self.rollout.envs.states) == self.config.num_envs_per_env_runner
+
+    def stop(self) -> None:
+        self.rollout.close()

@@ -1,0 +1,99 @@
+"""The correspondence loop on Ray Train's TorchTrainer."""
+
+import hashlib
+import ipaddress
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import ray
+import ray.train
+import torch
+from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.util.queue import Queue
+from torch import nn
+
+from raytransfer.config import CorrespondenceConfig, LossConfig
+from raytransfer.correspondence.generators import Correspondence
+from raytransfer.correspondence.learner import Problem, Worker, learn
+from raytransfer.distributed.rendezvous import LoopbackTorchConfig
+from raytransfer.distributed.runtime import cluster_gpus
+from raytransfer.hardware import keep_freed_memory
+
+
+class Trained(NamedTuple):
+    pair: Correspondence
+    digests: list[str]
+    """Of each worker's final weights."""
+
+
+def train_correspondence(
+    start: Correspondence,
+    problem: Problem,
+    weights: LossConfig,
+    settings: CorrespondenceConfig,
+    seed: int,
+    on_metrics: Callable[[dict[str, float]], None],
+) -> Trained:
+    """Train a copy of `start`. Nothing passes through storage, so nodes need share none."""
+    use_gpu = settings.device == "cuda" or (
+        settings.device == "auto" and cluster_gpus() >= settings.workers
+    )
+    backend = "nccl" if use_gpu else "gloo"
+    # Train hands metrics to the driver only at the end, and only those with a checkpoint.
+    metrics = Queue(actor_options={"num_cpus": 0})
+    with TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as listener:
+        if ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:
+            group = LoopbackTorchConfig(backend, meeting_file=str(Path(scratch, "rendezvous")))
+        else:
+            group = TorchConfig(backend)
+        trainer = TorchTrainer(
+            _train_on_worker,
+            train_loop_config={
+                "arguments": ray.put((start, problem, weights, settings, seed)),
+                "metrics": metrics,
+            },
+            torch_config=group,
+            scaling_config=ray.train.ScalingConfig(num_workers=settings.workers, use_gpu=use_gpu),
+            run_config=ray.train.RunConfig(name="correspondence", storage_path=scratch),
+        )
+        listening = listener.submit(lambda: [on_metrics(row) for row in iter(metrics.get, None)])
+        try:
+            result = trainer.fit()
+        finally:
+            metrics.put(None)
+        listening.result()
+    metrics.shutdown()
+    return result.return_value
+
+
+def _train_on_worker(config: dict[str, Any]) -> Trained:
+    keep_freed_memory()
+    pair, *arguments = ray.get(config["arguments"])
+    rank = ray.train.get_context().get_world_rank()
+    problem, weights, settings, seed = arguments
+    worker = Worker(rank, get_device(), _average_gradients)
+    for row in learn(pair, problem, weights, settings, seed, worker):
+        ray.train.report(row)
+        if rank == 0:
+            config["metrics"].put(row)
+    pair.cpu().zero_grad()
+    flat = torch.cat([parameter.detach().flatten() for parameter in pair.parameters()])
+    digests = [""] * settings.workers
+    torch.distributed.all_gather_object(digests, hashlib.sha256(flat.numpy()).hexdigest())
+    return Trained(pair, digests)
+
+
+def _average_gradients(parameters: list[nn.Parameter]) -> None:
+    """One message for all gradients. DDP's hooks do not suit networks called several times."""
+    workers = torch.distributed.get_world_size()
+    if workers == 1:
+        return
+    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    flat = torch.cat([gradient.flatten() for gradient in gradients]) / workers
+    torch.distributed.all_reduce(flat)
+    parts = flat.split([gradient.numel() for gradient in gradients])
+    for gradient, mean in zip(gradients, parts, strict=True):
+        gradient.copy_(mean.view(gradient.shape))

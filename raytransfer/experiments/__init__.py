@@ -1,0 +1,1 @@
+"""A config in, a saved run out."""

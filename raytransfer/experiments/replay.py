@@ -1,0 +1,79 @@
+"""Acting with a saved run's policy."""
+
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from torch import nn
+
+from raytransfer.agents.networks import QNetwork, as_policy
+from raytransfer.analysis.animation import episode_gif
+from raytransfer.analysis.statistics import Estimate, mean_interval
+from raytransfer.config import EvaluationConfig, TaskConfig
+from raytransfer.correspondence.generators import Correspondence
+from raytransfer.errors import InputError
+from raytransfer.experiments.recording import record_episode
+from raytransfer.experiments.saved import load_module
+from raytransfer.hardware import keep_freed_memory, torch_threads
+from raytransfer.runs.files import write_atomically
+from raytransfer.runs.folder import RunFolder
+from raytransfer.tasks.environments import Task
+from raytransfer.tasks.observations import Layout
+from raytransfer.tasks.rollouts import derive_seed, play
+
+STATES_AT_ONCE = 256
+
+
+def raw_policy(folder: RunFolder) -> Callable[[Any], np.ndarray]:
+    policy = as_policy(_acting_network(*_networks(folder)))
+    layout = Layout(**folder.summary["observations"])
+    space = None
+    if layout.flattened:
+        with closing(_task(folder).make_env()) as env:
+            space = env.observation_space
+
+    def act(observations: Any) -> np.ndarray:
+        if space is not None:
+            observations = [gym.spaces.flatten(space, one) for one in observations]
+        states = layout.states(observations)
+        parts = np.array_split(states, len(states) // STATES_AT_ONCE + 1)
+        return np.concatenate([policy(part) for part in parts])
+
+    return act
+
+
+def evaluate(
+    folder: RunFolder, episodes: int | None, seed: int, gif: str | Path | None
+) -> Estimate:
+    if (episodes is not None and episodes < 2) or seed < 0:
+        raise InputError("evaluation needs at least 2 episodes, and a seed of 0 or more")
+    q, pair = _networks(folder)
+    task = _task(folder)
+    settings = EvaluationConfig(**folder.config["evaluation"])
+    settings = settings.model_copy(update={"episodes": episodes or settings.episodes})
+    keep_freed_memory()
+    with torch_threads(1):
+        if gif:
+            episode = record_episode(task, q, pair, settings, derive_seed(seed, "replay", 1))
+            write_atomically(Path(gif), episode_gif(episode))
+        policy = as_policy(_acting_network(q, pair))
+        return mean_interval(play(task, policy, settings, derive_seed(seed, "replay")))
+
+
+def _networks(folder: RunFolder) -> tuple[QNetwork, Correspondence | None]:
+    is_transfer = folder.config["experiment"] == "transfer"
+    if not folder.has("correspondence.safetensors" if is_transfer else "q.safetensors"):
+        raise InputError(f"{folder.path} has not saved a policy yet")
+    pair = load_module(folder, "correspondence", Correspondence) if is_transfer else None
+    return load_module(folder, "q", QNetwork), pair
+
+
+def _acting_network(q: QNetwork, pair: Correspondence | None) -> nn.Module:
+    return pair.target_q(q) if pair else q
+
+
+def _task(folder: RunFolder) -> Task:
+    return Task(TaskConfig(**folder.config.get("target", folder.config["source"])))

@@ -1,0 +1,53 @@
+"""A saved run, with its policy. Needs no Ray."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from raytransfer.errors import InputError
+from raytransfer.runs.bundled import bundled_sources
+from raytransfer.runs.folder import RunFolder
+
+if TYPE_CHECKING:
+    from raytransfer.analysis.statistics import Estimate
+
+
+class Run(RunFolder):
+    """Its methods import torch only when called, so that reading results stays quick."""
+
+    def policy(self) -> Callable[[Any], np.ndarray]:
+        """A function from a batch of raw observations to action values, (batch, actions)."""
+        from raytransfer.experiments.replay import raw_policy
+
+        return raw_policy(self)
+
+    def evaluate(
+        self, episodes: int | None = None, seed: int = 0, gif: str | Path | None = None
+    ) -> "Estimate":
+        """Play the saved policy on fresh seeds; with `gif`, record one more episode there."""
+        from raytransfer.experiments.replay import evaluate
+
+        return evaluate(self, episodes, seed, gif)
+
+    def report(self) -> Path:
+        """Write figures, tables and one HTML page, and give the page's path."""
+        from raytransfer.analysis.report import write_report
+
+        return write_report([self], self.default_report_folder())
+
+    def default_report_folder(self) -> Path:
+        if self.path in bundled_sources().values():
+            raise InputError("a bundled source's report needs a folder of its own: give --out")
+        return self.path / "report"
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+
+def load_run(path: str | Path) -> Run:
+    """Open a run folder, finished or not, or a bundled source by its name."""
+    if not Path(path, "run.json").exists():
+        path = bundled_sources().get(str(path), path)
+    return Run(path)

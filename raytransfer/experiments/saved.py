@@ -1,0 +1,36 @@
+"""Networks and memories, to and from a run folder."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import nn
+
+from raytransfer.errors import InputError
+from raytransfer.runs.folder import RunFolder
+from raytransfer.tasks.memory import Memory
+
+M = TypeVar("M", bound=nn.Module)
+
+
+def save_module(folder: RunFolder, name: str, module: Any) -> None:
+    """`module.arguments` are saved too, and build it again."""
+    weights = {
+        key: np.asarray(tensor.cpu().numpy(), order="C")
+        for key, tensor in module.state_dict().items()
+    }
+    folder.write_weights(name, weights, module.arguments)
+
+
+def load_module(folder: RunFolder, name: str, kind: type[M]) -> M:
+    weights, arguments = folder.read_weights(name)
+    try:
+        module = kind(**arguments)
+        module.load_state_dict({key: torch.from_numpy(array) for key, array in weights.items()})
+    except (TypeError, RuntimeError) as error:
+        raise InputError(f"{name} in {folder.path} is not a {kind.__name__}: {error}") from error
+    return module.eval()
+
+
+def load_memory(folder: RunFolder, name: str) -> Memory:
+    return Memory(**folder.read_arrays(name))

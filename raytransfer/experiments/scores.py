@@ -1,0 +1,28 @@
+"""Evaluation episodes on fresh seeds, and their entries in a summary."""
+
+from typing import Any
+
+from torch import nn
+
+from raytransfer.analysis.statistics import mean_interval
+from raytransfer.config import Experiment
+from raytransfer.distributed.games import Games
+from raytransfer.progress import Progress
+from raytransfer.tasks.environments import Task
+from raytransfer.tasks.rollouts import derive_seed
+
+
+def evaluation_games(task: Task, q: nn.Module | None, config: Experiment) -> Games:
+    """Every policy of a run meets the same starts, which nothing is trained or chosen on."""
+    return Games(task, q, config.evaluation, derive_seed(config.seed, "evaluation"))
+
+
+def score(name: str, games: Games, progress: Progress) -> dict[str, Any]:
+    """Wait for `games`, and give `name`, `name_interval` and `name_returns`."""
+    returns: list[float] = []
+    with progress.stage(f"Measuring {name}", games.episodes) as advance:
+        for episode_return in games:
+            returns.append(episode_return)
+            advance(len(returns), f"{sum(returns) / len(returns):+.1f}")
+    mean, low, high = mean_interval(returns)
+    return {name: mean, f"{name}_interval": [low, high], f"{name}_returns": returns}

@@ -1,0 +1,1 @@
+"""Environments, their variants, and experience gathered in them."""

@@ -1,0 +1,104 @@
+"""Acting in a task: gathering memories and playing whole episodes."""
+
+import zlib
+from collections.abc import Callable
+from contextlib import closing
+
+import numpy as np
+
+from raytransfer.config import EvaluationConfig
+from raytransfer.tasks.environments import Environments, Step, Task
+from raytransfer.tasks.memory import Memory, Recorder
+
+Policy = Callable[[np.ndarray], np.ndarray]
+"""From a batch of states to action values. `None` in its place is the random policy."""
+
+# Enough to batch the network, and few enough to start quickly: an emulator takes 0.2 s.
+ENVS_AT_ONCE = 5
+
+
+def derive_seed(seed: int, purpose: str, index: int = 0) -> int:
+    """An independent seed for each purpose, so that scores never share one with training."""
+    sequence = np.random.SeedSequence([seed, zlib.crc32(purpose.encode()), index])
+    return int(sequence.generate_state(1)[0] >> 2)
+
+
+class Rollout:
+    """Environments under an epsilon-greedy policy, carrying on from one call to the next."""
+
+    def __init__(self, task: Task, count: int, seed: int) -> None:
+        self.envs = Environments(task, count)
+        self.restart(seed)
+
+    def restart(self, seed: int) -> None:
+        self.envs.reset(seed)
+        self._rng = np.random.default_rng(derive_seed(seed, "actions"))
+        self._returns = np.zeros(self.envs.count)
+        self._finished: list[float] = []
+
+    def step(self, policy: Policy | None, explore_prob: float) -> tuple[np.ndarray, Step]:
+        actions = self._rng.integers(self.envs.task.actions, size=self.envs.count)
+        if policy is not None:
+            explores = self._rng.random(self.envs.count) < explore_prob
+            actions = np.where(explores, actions, policy(self.envs.states).argmax(axis=1))
+        step = self.envs.step(actions)
+        self._returns += step.rewards
+        self._finished += self._returns[step.ended].tolist()
+        self._returns[step.ended] = 0
+        return actions, step
+
+    def record(self, policy: Policy | None, explore_prob: float, length: int) -> Memory:
+        """The next `length` steps of every environment."""
+        recorder = Recorder(self.envs.states)
+        for _ in range(length):
+            recorder.add(*self.step(policy, explore_prob), self.envs.states)
+        return recorder.finish()
+
+    def pop_returns(self) -> list[float]:
+        """Returns of the episodes that ended since the last call."""
+        finished, self._finished = self._finished, []
+        return finished
+
+    def close(self) -> None:
+        self.envs.close()
+
+
+def collect(
+    task: Task, policy: Policy | None, steps: int, seed: int, explore_prob: float = 0
+) -> Memory:
+    """A memory of at most `steps` transitions, in trajectories long enough to see whole games."""
+    count = min(max(steps // 2000, 1), ENVS_AT_ONCE)
+    with closing(Rollout(task, count, seed)) as rollout:
+        return rollout.record(policy, explore_prob, steps // count)
+
+
+def play(task: Task, policy: Policy | None, settings: EvaluationConfig, seed: int) -> list[float]:
+    """Unclipped returns of `settings.episodes` episodes.
+
+    Each environment plays one episode a round: taking the first to end would favour short ones.
+    """
+    returns: list[float] = []
+    count = min(settings.episodes, ENVS_AT_ONCE)
+    with closing(Rollout(task, count, derive_seed(seed, "round"))) as rollout:
+        while len(returns) < settings.episodes:
+            if returns:
+                rollout.restart(derive_seed(seed, "round", len(returns)))
+            totals, playing = np.zeros(count), np.ones(count, bool)
+            for _ in range(settings.max_steps):
+                _, step = rollout.step(policy, settings.explore_prob)
+                totals += step.rewards * playing
+                playing &= ~step.ended
+                if not playing.any():
+                    break
+            returns += totals.tolist()
+    return returns[: settings.episodes]
+
+
+def episode_batches(settings: EvaluationConfig, seed: int) -> list[tuple[EvaluationConfig, int]]:
+    """Arguments of `play` for each share of the episodes, the same however many CPUs play them."""
+    count = min(-(-settings.episodes // (2 * ENVS_AT_ONCE)), 64)
+    shares = np.array_split(np.arange(settings.episodes), count)
+    return [
+        (settings.model_copy(update={"episodes": len(share)}), derive_seed(seed, "share", index))
+        for index, share in enumerate(shares)
+    ]
