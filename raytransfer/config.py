@@ -58,7 +58,7 @@ class DQNConfig(Section):
     """Environment steps between copies to the target network."""
     explore_steps: int = Field(20_000, ge=1)
     """Steps over which the chance of a random action falls from 1 to `explore_prob`."""
-    explore_prob: Probability = 0.01
+    explore_prob: Probability = 0.04
     """Chance of a random action after `explore_steps`."""
     augmentation: float = Field(1, ge=0, le=1.5)
     """Strength of the blur, shift, contrast and noise added to training frames."""
@@ -84,7 +84,7 @@ VECTOR_DQN_DEFAULTS: dict[str, Any] = {
 class DynamicsConfig(Section):
     memory_steps: int = Field(10_000, ge=100, le=200_000)
     """Size of each source memory: the agent's, and the random policy's."""
-    updates: int = Field(1_000, ge=1)
+    updates: int = Field(1_500, ge=1)
     """Updates of the environment model."""
 
 
@@ -113,12 +113,12 @@ class CorrespondenceConfig(Section):
     """The most target steps to spend on choosing by play. With none, the start is kept."""
     align: bool = True
     """Start from the blind affine alignment; otherwise from the identity."""
-    updates: int = Field(300, ge=0)
+    updates: int = Field(200, ge=0)
     """Updates under the four-term loss."""
     batch_size: int = Field(4, ge=1, le=1024)
     """States from each task in an update, for each worker."""
-    learning_rate: float = Field(2e-4, gt=0)
-    """Adam's rate for generators and discriminators."""
+    learning_rate: float = Field(1e-3, gt=0)
+    """Adam's rate for the generators. The discriminators' is four times this."""
     workers: int = Field(1, ge=1, le=1024)
     """Ray Train workers."""
     device: Device = "auto"

@@ -1,10 +1,13 @@
 """What a person sees during long work: a bar on a terminal, plain lines in a job's log."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from datetime import timedelta
+from pathlib import Path
+from typing import TextIO
 
 from rich import progress as bars
 from rich.console import Console
@@ -17,11 +20,25 @@ SECONDS_BETWEEN_LINES = 10
 
 class Progress:
     def __init__(self, quiet: bool = False) -> None:
-        # The stream is taken now, before Ray's chatter is turned from sys.stderr into the log.
         self._console = Console(file=sys.stderr, quiet=quiet, markup=False, highlight=False)
 
     def say(self, line: str) -> None:
         self._console.print(line, soft_wrap=True)
+
+    @contextmanager
+    def other_output_to(self, path: Path) -> Iterator[TextIO]:
+        """Send all but progress to a log, including what Ray's C++ writes to descriptor 2."""
+        stream = self._console.file
+        with path.open("a", buffering=1) as log, os.fdopen(os.dup(2), "w") as terminal:
+            if stream is sys.__stderr__:
+                self._console.file = terminal
+            os.dup2(log.fileno(), 2)
+            try:
+                with redirect_stdout(log), redirect_stderr(log):
+                    yield log
+            finally:
+                os.dup2(terminal.fileno(), 2)
+                self._console.file = stream
 
     @contextmanager
     def stage(self, title: str, total: float | None = None) -> Iterator[Advance]:

@@ -103,6 +103,15 @@ def _dense(features: int) -> list[nn.Module]:
     return [nn.Linear(features, WIDTH), nn.LayerNorm(WIDTH), nn.ReLU()]
 
 
+def to_arrays(module: nn.Module) -> dict[str, np.ndarray]:
+    """A module's weights, as they travel and are stored."""
+    return {name: tensor.cpu().numpy().copy() for name, tensor in module.state_dict().items()}
+
+
+def load_arrays(module: nn.Module, weights: dict[str, np.ndarray]) -> None:
+    module.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+
+
 def as_policy(module: nn.Module) -> Policy:
     """A CPU module as a function of NumPy states."""
 

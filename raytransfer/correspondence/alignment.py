@@ -54,7 +54,7 @@ class PixelStatistics(NamedTuple):
     """Mean difference from the median frame, whose sign shows inversion."""
 
 
-def warp(images: Tensor, thetas: Tensor, size: Sequence[int]) -> Tensor:
+def warp(images: Tensor, thetas: Tensor, size: Sequence[int], mode: str = "bilinear") -> Tensor:
     """Resample (n, planes, height, width) by n warps onto `size`, with zeros outside."""
     height, width = size
     rows, columns = (
@@ -63,7 +63,7 @@ def warp(images: Tensor, thetas: Tensor, size: Sequence[int]) -> Tensor:
     # The grid by broadcasting: affine_grid's batched product takes several times as long.
     across, down, shift = thetas[:, None, None].unbind(dim=-1)
     grid = across * columns[:, None] + (down * rows[:, None, None] + shift)
-    return functional.grid_sample(images, grid, align_corners=False)
+    return functional.grid_sample(images, grid, mode, align_corners=False)
 
 
 def invert(thetas: Tensor) -> Tensor:
@@ -175,5 +175,6 @@ def _contrast(theta: Tensor, source: PixelStatistics, target: PixelStatistics) -
     maps = torch.cat([target.movement, target.foreground, torch.ones_like(target.movement)], dim=1)
     movement, foreground, cover = warp(maps, theta[None], source.movement.shape[2:])[0]
     size = ((source.movement * cover).sum() + 1e-6) / (movement.sum() + 1e-6)
-    inverted = (source.foreground * foreground).sum() < 0
+    # Judged where things move: a slow pixel's median may be either of its values.
+    inverted = (source.foreground * foreground * source.movement * movement).sum() < 0
     return float(-size if inverted else size)

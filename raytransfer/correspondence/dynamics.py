@@ -1,6 +1,7 @@
 """F, the source's environment model: the next state from a state and an action."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -25,31 +26,33 @@ class Dynamics(nn.Module):
         self.pixels = len(state_shape) == 3
         self.new_planes = 1 if stacked else state_shape[0]
         self.normaliser = Normaliser(state_shape)
-        self.action_codes = nn.Embedding(actions, 2 * WIDTH)
-        nn.init.normal_(self.action_codes.weight, std=0.1)
+        self.action_codes = nn.Embedding(actions, WIDTH)
+        nn.init.normal_(self.action_codes.weight, mean=1, std=0.3)
         self.encoder: nn.Module
         if self.pixels:
-            self.encoder = nn.Conv2d(state_shape[0], WIDTH, 2 * PATCH, PATCH, padding=PATCH)
-            hidden: nn.Module = nn.Conv2d(WIDTH, WIDTH, 3, padding=1)
-            last: nn.Module = nn.Conv2d(WIDTH, self.new_planes * PATCH**2, 1)
+            # No biases: where nothing differs from the background, nothing changes.
+            convolution = partial(nn.Conv2d, bias=False)
+            self.encoder = convolution(state_shape[0], WIDTH, 2 * PATCH, PATCH, padding=PATCH)
+            hidden: nn.Module = convolution(WIDTH, WIDTH, 3, padding=1)
+            last: nn.Module = convolution(WIDTH, self.new_planes * PATCH**2, 1)
         else:
             self.encoder = nn.Linear(state_shape[1], WIDTH)
             hidden, last = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, state_shape[1])
         for parameter in last.parameters():
             nn.init.zeros_(parameter)
-        self.decoder = nn.Sequential(nn.ReLU(), hidden, nn.ReLU(), last)
+        self.decoder = nn.Sequential(nn.LeakyReLU(0.1), hidden, nn.LeakyReLU(0.1), last)
 
     def forward(self, states: Tensor, actions: Tensor) -> Tensor:
         foreground = self.normaliser(states)
-        gain, bias = self.action_codes(actions).chunk(2, dim=1)
+        gains = self.action_codes(actions)
         if self.pixels:
             features = self.encoder(foreground.contiguous(memory_format=torch.channels_last))
-            features = features * (1 + gain[..., None, None]) + bias[..., None, None]
+            features = features * gains[..., None, None]
             height, width = states.shape[-2:]
             change = functional.pixel_shuffle(self.decoder(features), PATCH)
             change = change[..., 1 : height + 1, 1 : width + 1]
         else:
-            change = self.decoder(self.encoder(foreground) * (1 + gain[:, None]) + bias[:, None])
+            change = self.decoder(self.encoder(foreground) * gains[:, None])
         newest = states[:, -self.new_planes :] + change * self.normaliser.scale
         return torch.cat([states[:, self.new_planes :], newest], dim=1)
 
@@ -69,7 +72,7 @@ def fit_dynamics(
 ) -> Iterator[dict[str, float]]:
     """Train on each memory in turn, yielding the loss of every update."""
     rng = np.random.default_rng(seed)
-    optimiser = torch.optim.Adam(model.parameters(), 3e-3, betas=(0.9, 0.99), fused=True)
+    optimiser = torch.optim.Adam(model.parameters(), 1e-2, betas=(0.9, 0.99), fused=True)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0.01, updates)
     for update in range(updates):
         batch = sample(memories[update % len(memories)], 8 if model.pixels else 128, rng)

@@ -35,7 +35,8 @@ class WarpGenerator(nn.Module):
     def forward(self, states: Tensor) -> Tensor:
         height, width = self.output.background.shape[1:]
         foreground = self.input(states)
-        frames = warp(foreground.flatten(0, 1)[None], self.theta[None], (height, width))
+        # Bicubic, since a second bilinear blur costs the agent small objects such as a ball.
+        frames = warp(foreground.flatten(0, 1)[None], self.theta[None], (height, width), "bicubic")
         frames = self.contrast * frames.transpose(0, 1)
         residual = functional.pixel_shuffle(self.residual(frames), 2)
         frames = frames + residual[..., 1 : height + 1, 1 : width + 1]

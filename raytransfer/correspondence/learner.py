@@ -16,6 +16,8 @@ from raytransfer.correspondence.generators import Correspondence
 from raytransfer.tasks.memory import Memory
 
 REPORT_EVERY = 10
+# Generators start nearly right and discriminators from nothing, so the latter must catch up.
+JUDGE_RATE_FACTOR = 4
 
 
 @dataclass(frozen=True)
@@ -60,9 +62,8 @@ def learn(
     judge_target = PatchDiscriminator(pair.to_target.output)
     judges = nn.ModuleList([judge_source, judge_target]).to(device)
     pair.to(device)
-    generator_step, judge_step = (
-        _stepper(module, settings.learning_rate, worker) for module in (pair, judges)
-    )
+    generator_step = _stepper(pair, settings.learning_rate, worker)
+    judge_step = _stepper(judges, JUDGE_RATE_FACTOR * settings.learning_rate, worker)
     unit = _foreground_size(problem.source_random_memory, seed)
 
     recent: list[Tensor] = []

@@ -13,7 +13,7 @@ from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from raytransfer.agents.networks import QNetwork
+from raytransfer.agents.networks import QNetwork, to_arrays
 from raytransfer.agents.replay import ReplayBuffer
 from raytransfer.config import DQNConfig
 from raytransfer.distributed.rllib_parts import MemoryRunner, QLearner, QModule
@@ -90,7 +90,7 @@ class FlatDQN(DQN):
     def _request_fragments(self) -> None:
         settings = self.settings
         request = {
-            "weights": {name: w.cpu().numpy() for name, w in self.network.state_dict().items()},
+            "weights": to_arrays(self.network),
             "explore_prob": np.interp(
                 self.env_steps, [0, settings.explore_steps], [1, settings.explore_prob]
             ),

@@ -18,7 +18,7 @@ from ray.rllib.env.env_runner import EnvRunner
 from torch import Tensor
 
 from raytransfer.agents.augmentation import Augmenter
-from raytransfer.agents.networks import QNetwork, as_policy
+from raytransfer.agents.networks import QNetwork, as_policy, load_arrays
 from raytransfer.hardware import keep_freed_memory, mixed_precision
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.memory import Memory
@@ -50,7 +50,7 @@ class QModule(TorchRLModule, QNetAPI, TargetNetworkAPI):
     def _forward(self, batch: Batch, **kwargs: Any) -> Batch:
         return {Columns.ACTIONS: self.compute_q_values(batch)["qf_preds"].argmax(dim=1)}
 
-    def _forward_train(self, batch: Batch, **kwargs: Any) -> Batch:
+    def forward_train(self, batch: Batch, **kwargs: Any) -> Batch:
         foreground = self.augment(self.network.foreground(batch["states"]))
         return {
             "values": self._values(self.network, foreground),
@@ -108,7 +108,7 @@ class MemoryRunner(EnvRunner):
     ) -> tuple[Memory, list[float]] | Exception:
         """One fragment, and the returns of the episodes that ended in it."""
         network = self.module.network
-        network.load_state_dict({name: torch.tensor(w) for name, w in weights.items()})
+        load_arrays(network, weights)
         length = self.config.rollout_fragment_length
         try:
             memory = self.rollout.record(as_policy(network), explore_prob, length)

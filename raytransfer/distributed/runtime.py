@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TextIO
 from unittest.mock import patch
@@ -37,11 +37,11 @@ def cluster_gpus() -> int:
 
 
 @contextmanager
-def connected(address: str | None, cpus: int, log: Path) -> Iterator[None]:
-    """Be on Ray, with its chatter in `log`. An embedded Ray offers at least `cpus` CPUs."""
+def connected(address: str | None, cpus: int, log: TextIO) -> Iterator[None]:
+    """Be on Ray, with its log records in `log`. An embedded Ray offers at least `cpus` CPUs."""
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, TRAIN_SETTINGS))
-        stack.enter_context(_output_to(stack.enter_context(log.open("a", buffering=1))))
+        _log_to(stack, log)
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
             if address and address != "local":
@@ -74,14 +74,8 @@ def _start_embedded(stack: ExitStack, cpus: int) -> None:
         ray.init("local", num_cpus=cpus, include_dashboard=False, configure_logging=False)
 
 
-@contextmanager
-def _output_to(log: TextIO) -> Iterator[None]:
-    with ExitStack() as stack:
-        stack.enter_context(redirect_stdout(log))
-        stack.enter_context(redirect_stderr(log))
-        handlers = [logging.StreamHandler(log)]
-        for name in ("ray", "ray.rllib", "ray.train", "ray.tune", "ray.data"):
-            logger = logging.getLogger(name)
-            stack.enter_context(patch.object(logger, "handlers", handlers.copy()))
-            stack.enter_context(patch.object(logger, "propagate", False))
-        yield
+def _log_to(stack: ExitStack, log: TextIO) -> None:
+    for name in ("ray", "ray.rllib", "ray.train", "ray.tune", "ray.data"):
+        logger = logging.getLogger(name)
+        stack.enter_context(patch.object(logger, "handlers", [logging.StreamHandler(log)]))
+        stack.enter_context(patch.object(logger, "propagate", False))

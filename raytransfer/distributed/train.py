@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+import numpy as np
 import ray
 import ray.train
 import torch
@@ -15,6 +16,7 @@ from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.util.queue import Queue
 from torch import nn
 
+from raytransfer.agents.networks import to_arrays
 from raytransfer.config import CorrespondenceConfig, LossConfig
 from raytransfer.correspondence.generators import Correspondence
 from raytransfer.correspondence.learner import Problem, Worker, learn
@@ -24,7 +26,7 @@ from raytransfer.hardware import keep_freed_memory
 
 
 class Trained(NamedTuple):
-    pair: Correspondence
+    weights: dict[str, np.ndarray]
     digests: list[str]
     """Of each worker's final weights."""
 
@@ -71,19 +73,18 @@ def train_correspondence(
 
 def _train_on_worker(config: dict[str, Any]) -> Trained:
     keep_freed_memory()
-    pair, *arguments = ray.get(config["arguments"])
+    pair, problem, weights, settings, seed = ray.get(config["arguments"])
     rank = ray.train.get_context().get_world_rank()
-    problem, weights, settings, seed = arguments
     worker = Worker(rank, get_device(), _average_gradients)
     for row in learn(pair, problem, weights, settings, seed, worker):
         ray.train.report(row)
         if rank == 0:
             config["metrics"].put(row)
-    pair.cpu().zero_grad()
-    flat = torch.cat([parameter.detach().flatten() for parameter in pair.parameters()])
+    trained = to_arrays(pair)
+    digest = hashlib.sha256(b"".join(array.tobytes() for array in trained.values())).hexdigest()
     digests = [""] * settings.workers
-    torch.distributed.all_gather_object(digests, hashlib.sha256(flat.numpy()).hexdigest())
-    return Trained(pair, digests)
+    torch.distributed.all_gather_object(digests, digest)
+    return Trained(trained, digests)
 
 
 def _average_gradients(parameters: list[nn.Parameter]) -> None:

@@ -38,11 +38,12 @@ def run(
     progress = Progress(quiet)
     with _unfinished(plan, out) as folder, ExitStack() as stack:
         if folder:
+            log = stack.enter_context(progress.other_output_to(folder.path / "ray.log"))
             with progress.stage("Starting Ray"):
                 # Imported late, so that bad input is refused without waiting for Ray.
                 from raytransfer.distributed.runtime import connected, local_cpus
 
-                stack.enter_context(connected(address, plan.cpus, folder.path / "ray.log"))
+                stack.enter_context(connected(address, plan.cpus, log))
             stack.enter_context(torch_threads(min(max(local_cpus() - plan.cpus, 1), 8)))
             keep_freed_memory()
             _execute(plan, folder, progress)

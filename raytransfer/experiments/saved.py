@@ -2,10 +2,9 @@
 
 from typing import Any, TypeVar
 
-import numpy as np
-import torch
 from torch import nn
 
+from raytransfer.agents.networks import load_arrays, to_arrays
 from raytransfer.errors import InputError
 from raytransfer.runs.folder import RunFolder
 from raytransfer.tasks.memory import Memory
@@ -15,18 +14,14 @@ M = TypeVar("M", bound=nn.Module)
 
 def save_module(folder: RunFolder, name: str, module: Any) -> None:
     """`module.arguments` are saved too, and build it again."""
-    weights = {
-        key: np.asarray(tensor.cpu().numpy(), order="C")
-        for key, tensor in module.state_dict().items()
-    }
-    folder.write_weights(name, weights, module.arguments)
+    folder.write_weights(name, to_arrays(module), module.arguments)
 
 
 def load_module(folder: RunFolder, name: str, kind: type[M]) -> M:
     weights, arguments = folder.read_weights(name)
     try:
         module = kind(**arguments)
-        module.load_state_dict({key: torch.from_numpy(array) for key, array in weights.items()})
+        load_arrays(module, weights)
     except (TypeError, RuntimeError) as error:
         raise InputError(f"{name} in {folder.path} is not a {kind.__name__}: {error}") from error
     return module.eval()

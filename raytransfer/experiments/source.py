@@ -26,7 +26,6 @@ from raytransfer.tasks.rollouts import collect, derive_seed
 
 CALIBRATION_STEPS = 1_000
 SNAPSHOTS = 25
-FINALISTS = 3
 SELECTION_EPISODES = 5
 
 
@@ -58,7 +57,7 @@ def _train(plan: SourcePlan, folder: RunFolder, progress: Progress) -> dict[str,
         calibration = collect(plan.task, None, CALIBRATION_STEPS, seed)
         algorithm = build_dqn(plan.task, settings, calibration, config.seed)
     rows: list[dict[str, float]] = []
-    best: list[Snapshot] = []
+    best: Snapshot | None = None
     due = interval = settings.steps / SNAPSHOTS
     try:
         with progress.stage("Training DQN", settings.steps) as advance:
@@ -69,15 +68,17 @@ def _train(plan: SourcePlan, folder: RunFolder, progress: Progress) -> dict[str,
                 advance(steps, f"{steps:,} steps, {note}")
                 if steps >= due:
                     due = steps + interval
-                    best = sorted([*best, _snapshot(algorithm, running)], reverse=True)[:FINALISTS]
-                    save_module(folder, "q", best[0].network)
+                    if best is None or not running < best.running_return:
+                        best = Snapshot(running, steps, algorithm.snapshot())
+                        save_module(folder, "q", best.network)
                     folder.write_metrics("dqn", rows)
-        last = _snapshot(algorithm, running)
+        last = Snapshot(running, steps, algorithm.snapshot())
     finally:
         algorithm.stop()
     folder.write_metrics("dqn", rows)
-    earlier = [snapshot for snapshot in best if snapshot.env_steps < last.env_steps]
-    chosen = _select(plan, [last, *earlier][:FINALISTS], progress)
+    chosen = last
+    if best and best.running_return > last.running_return:
+        chosen = _select(plan, [last, best], progress)
     save_module(folder, "q", chosen.network)
     return {"env_steps": last.env_steps, "chosen_at_step": chosen.env_steps}
 
@@ -93,11 +94,6 @@ def _iterations(algorithm: FlatDQN, settings: DQNConfig) -> Iterator[dict[str, f
         goal = settings.stop_score
         if goal is not None and len(returns) == RETURN_WINDOW and running >= goal:
             return
-
-
-def _snapshot(algorithm: FlatDQN, running_return: float) -> Snapshot:
-    rank = -np.inf if np.isnan(running_return) else running_return
-    return Snapshot(rank, algorithm.env_steps, algorithm.snapshot())
 
 
 def _select(plan: SourcePlan, finalists: list[Snapshot], progress: Progress) -> Snapshot:

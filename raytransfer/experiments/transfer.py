@@ -109,7 +109,7 @@ def _train(
 
         seed = derive_seed(config.seed, "correspondence")
         trained = train_correspondence(start, problem, config.loss, settings, seed, note)
-    save_module(folder, "trained", trained.pair)
+    folder.write_weights("trained", trained.weights, start.arguments)
     return {}
 
 
