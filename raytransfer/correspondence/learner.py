@@ -48,7 +48,7 @@ def learn(
     weights: LossConfig,
     settings: CorrespondenceConfig,
     seed: int,
-    worker: Worker = Worker(),  # noqa: B008
+    worker: Worker = Worker(),
 ) -> Iterator[dict[str, float]]:
     """Train `pair` in place, yielding the mean of each term every few updates."""
     torch.manual_seed(seed)

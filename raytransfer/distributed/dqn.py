@@ -99,7 +99,9 @@ class FlatDQN(DQN):
 
     def _update(self) -> None:
         size = self.settings.batch_size
-        transitions, weights, places = self.local_replay_buffer.sample(size)
+        # Bias speeds up early learning, and costs precision at the end.
+        correction = float(np.interp(self.env_steps, [0, self.settings.steps], [0.3, 1]))
+        transitions, weights, places = self.local_replay_buffer.sample(size, correction)
         columns = {**transitions._asdict(), "weights": weights}
         batch = SampleBatch({name: torch.from_numpy(column) for name, column in columns.items()})
         self.updates += 1

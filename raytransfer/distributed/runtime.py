@@ -32,6 +32,11 @@ def local_cpus() -> int:
     return get_num_cpus(override_docker_cpu_warning=True)
 
 
+def driver_threads(worker_cpus: int) -> int:
+    """Torch threads for this process. Networks this small gain nothing from more than 8."""
+    return min(max(local_cpus() - worker_cpus, 1), 8)
+
+
 def cluster_gpus() -> int:
     return int(ray.cluster_resources().get("GPU", 0))
 

@@ -41,10 +41,10 @@ def run(
             log = stack.enter_context(progress.other_output_to(folder.path / "ray.log"))
             with progress.stage("Starting Ray"):
                 # Imported late, so that bad input is refused without waiting for Ray.
-                from raytransfer.distributed.runtime import connected, local_cpus
+                from raytransfer.distributed.runtime import connected, driver_threads
 
                 stack.enter_context(connected(address, plan.cpus, log))
-            stack.enter_context(torch_threads(min(max(local_cpus() - plan.cpus, 1), 8)))
+            stack.enter_context(torch_threads(driver_threads(plan.cpus)))
             keep_freed_memory()
             _execute(plan, folder, progress)
     return Run(out)

@@ -1,0 +1,1 @@
+"""Timings against the alternatives, each pair measured in one run."""

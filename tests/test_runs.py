@@ -1,0 +1,108 @@
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import CONFIGS
+from scipy import stats
+
+import raytransfer as rt
+from raytransfer.analysis.statistics import mean_interval, recovery
+from raytransfer.runs.bundled import bundled_sources
+from raytransfer.runs.files import atomic_file
+from raytransfer.runs.folder import claim
+
+CONFIG = {"experiment": "source", "seed": 0, "source": {"env": "=<script>alert(1)</script>"}}
+
+
+@pytest.fixture
+def own_pong(tmp_path):
+    return shutil.copytree(bundled_sources()["pong"], tmp_path / "own")
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    path = tmp_path / "weights"
+    path.write_text("old")
+    with pytest.raises(OSError, match="full"), atomic_file(path) as file:
+        file.write(b"half")
+        raise OSError("disk full")
+    assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("weights", "old")]
+
+
+def test_finished_stages_are_not_redone(tmp_path):
+    for value in (1, 2):
+        with claim(tmp_path, CONFIG) as folder:
+            folder.stage("first", lambda value=value: {"value": value})
+    assert rt.load_run(tmp_path).summary["value"] == 1
+
+
+def test_another_config_or_a_second_live_run_is_refused(tmp_path):
+    with claim(tmp_path, CONFIG), pytest.raises(rt.InputError, match="another process"):
+        claim(tmp_path, CONFIG).__enter__()
+    with pytest.raises(rt.InputError, match="seed was 0, now 1"):
+        claim(tmp_path, CONFIG | {"seed": 1}).__enter__()
+    assert rt.load_run(tmp_path).config == CONFIG
+
+
+def test_a_folder_of_other_files_is_left_alone(tmp_path):
+    (tmp_path / "config.yaml").write_text("mine")
+    with pytest.raises(rt.InputError, match="is not a run"):
+        claim(tmp_path, CONFIG).__enter__()
+    assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("config.yaml", "mine")]
+
+
+def test_an_unfinished_run_opens_and_its_names_stay_text(tmp_path):
+    with claim(tmp_path, CONFIG):
+        run = rt.load_run(tmp_path)
+    page = run.report().read_text()
+    assert "Unfinished" in page
+    assert "<script>" not in page
+    assert pd.read_csv(tmp_path / "report/trials.csv")["source.env"][0].startswith("'=")
+    with pytest.raises(rt.InputError, match="not saved a policy yet"):
+        run.policy()
+
+
+def test_a_later_format_is_refused(own_pong):
+    (own_pong / "run.json").write_text(json.dumps({"format": 2}))
+    with pytest.raises(rt.InputError, match="upgrade raytransfer"):
+        rt.load_run(own_pong)
+
+
+@pytest.mark.parametrize("name", ["q.safetensors", "memory.npz", "summary.json"])
+def test_a_truncated_source_is_named(own_pong, name):
+    (own_pong / name).write_bytes((own_pong / name).read_bytes()[:300])
+    with pytest.raises(rt.InputError, match=f"{name} is missing or damaged"):
+        rt.check(CONFIGS / "pong_rotated.yaml", [f"source={own_pong}"])
+
+
+def test_a_pickle_in_a_run_is_refused_unopened(own_pong):
+    np.savez(own_pong / "memory.npz", frames=np.array([{}], object))
+    with pytest.raises(rt.InputError, match="allow_pickle=False"):
+        rt.load_run(own_pong).read_arrays("memory")
+
+
+def test_the_bundled_source_is_small_and_still_wins():
+    run = rt.load_run("pong")
+    assert sum(path.stat().st_size for path in run.path.rglob("*.*")) < 5e6
+    assert run.summary["dynamics_error"] < run.summary["copy_last_frame_error"]
+    assert run.evaluate(episodes=5).mean >= 18
+
+
+def test_mean_interval_of_a_worked_example():
+    # The standard error is sqrt(2.5 / 5), and t(0.975, 4) is 2.776.
+    assert mean_interval([1, 2, 3, 4, 5]) == pytest.approx((3, 1.037, 4.963), abs=1e-3)
+
+
+def test_recovery_and_its_interval():
+    own = np.random.default_rng(0).normal(10, 4, 200)
+    result = recovery(own, [20] * 20, [-20] * 20)
+    expected = (np.array(stats.norm.interval(0.95, own.mean(), stats.sem(own))) + 20) / 40
+    assert result["recovered"] == pytest.approx((own.mean() + 20) / 40)
+    assert result["recovered_interval"] == pytest.approx(expected, abs=0.002)
+    assert result["matched"]
+
+
+def test_random_play_is_no_match_and_a_useless_source_recovers_nothing():
+    assert not recovery([-20, -19, -21], [20, 21, 19], [-20, -21, -20])["matched"]
+    assert recovery([1, 2], [1, 2], [1, 2])["recovered"] is None
