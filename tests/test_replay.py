@@ -74,7 +74,7 @@ def test_rows_are_drawn_and_weighted_by_priority():
     buffer.add(numbered_memory(0, 2))
     buffer.prioritise(np.array([0, 1]), np.array([-32.0, 1.0]))
     buffer.add(numbered_memory(100, 1))
-    _, weights, places = buffer.sample(20_000, correction=0.4)
+    _, weights, places = buffer.sample(20_000)
     # 32 ** 0.6 is 8, and a new row joins at the top.
     assert np.bincount(places) / 20_000 == pytest.approx([8 / 17, 1 / 17, 8 / 17], abs=0.01)
     assert weights[places == 1][0] / weights[places == 0][0] == pytest.approx(8**0.4, rel=0.01)

@@ -5,8 +5,8 @@ from torch import Tensor
 from torch.nn import functional
 
 MAX_BLUR = 0.12
-MAX_SHIFT = 0.12
-MAX_CONTRAST_CHANGE = 0.15
+MAX_SHIFT = 0.24
+MAX_CONTRAST_CHANGE = 0.25
 MAX_NOISE = 0.2
 
 
@@ -23,10 +23,10 @@ class Augmenter:
         batch, planes, height, width = foreground.shape
         device = foreground.device
         # A state's own strength, so that nearly clean states stay common.
-        strength = self.strength * torch.rand(batch, 1, 1, 1, device=device)
+        strength = self.strength * torch.rand(batch, 1, 1, 1, device=device).sqrt()
         # Each pixel spills onto its four neighbours: unequal shares shift, equal ones blur.
         spill = strength * (
-            MAX_BLUR + MAX_SHIFT * (torch.rand(batch, 1, 2, 2, device=device) - 0.5)
+            MAX_BLUR + MAX_SHIFT * (torch.rand(batch, planes, 2, 2, device=device) - 0.5)
         )
         taps = torch.stack([spill[..., 0], 1 - spill.sum(dim=-1), spill[..., 1]], dim=-1)
         change = 2 * torch.rand(batch, planes, 1, 1, device=device) - 1

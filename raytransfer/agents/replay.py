@@ -8,6 +8,7 @@ import numpy as np
 from raytransfer.tasks.memory import Memory
 
 PRIORITY_EXPONENT = 0.6
+CORRECTION_EXPONENT = 0.4
 LEAST_ERROR = 1e-3
 
 
@@ -24,7 +25,7 @@ class Transitions(NamedTuple):
 class Sample(NamedTuple):
     transitions: Transitions
     weights: np.ndarray
-    """For each row's loss; their mean is 1."""
+    """Partly undo the bias of drawing by priority; their mean is 1."""
     places: np.ndarray
 
 
@@ -90,11 +91,10 @@ class ReplayBuffer:
         self._oldest_row = oldest
         self._running_sum = np.r_[0, self._priorities[: self._rows_added].cumsum()]
 
-    def sample(self, count: int, correction: float = 1) -> Sample:
-        """A `correction` of 1 undoes all the bias of drawing by priority, and 0 none."""
+    def sample(self, count: int) -> Sample:
         sums = self._running_sum
         places = sums.searchsorted(self._rng.random(count) * sums[-1], side="right") - 1
-        weights = (sums[places + 1] - sums[places]) ** -correction
+        weights = (sums[places + 1] - sums[places]) ** -CORRECTION_EXPONENT
         rows = Transitions(*(ring[places] for ring in self._rows))
         rows = rows._replace(
             states=self._frames[rows.states], next_states=self._frames[rows.next_states]

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from raytransfer.agents.networks import Normaliser
 from raytransfer.correspondence.alignment import Alignment, invert, warp
+from raytransfer.correspondence.batches import gather
 from raytransfer.tasks.memory import Memory
 
 
@@ -48,6 +50,17 @@ class WarpGenerator(nn.Module):
         self.output.calibrate(outputs)
         self.theta.copy_(theta)
         self.contrast.fill_(contrast)
+        # A pixel lit half of the time, such as a score's, may be lit in one median and dark in the
+        # other. Its other quantiles still agree, and show the offset that this leaves.
+        mapped, real = self(_spread_states(inputs)).numpy(), _spread_states(outputs).numpy()
+        levels = np.linspace(0.1, 0.9, 9)
+        planes = slice(-1, None) if outputs.stacked else slice(None)
+        real, mapped = (np.quantile(s[:, planes], levels, axis=0) for s in (real, mapped))
+        self.output.background += torch.from_numpy(np.median(real - mapped, axis=0))
+
+
+def _spread_states(memory: Memory) -> Tensor:
+    return gather(memory, np.linspace(0, len(memory) - 1, 200).astype(int)).states
 
 
 class Correspondence(nn.Module):
