@@ -38,8 +38,6 @@ class DQNConfig(Section):
     """Remote EnvRunners, a CPU each."""
     envs_per_runner: int = Field(16, ge=1, le=1024)
     """Environments that a runner steps as one batch."""
-    opening_envs: int = Field(0, ge=0)
-    """How many of those restart every 128 steps, to practise openings that long games make rare."""
     fragment_length: int = Field(32, ge=1, le=4096)
     """Steps that each environment takes between weight updates of its runner."""
     replay_steps: int = Field(100_000, ge=1)
@@ -54,15 +52,13 @@ class DQNConfig(Section):
     """Rewards summed before bootstrapping."""
     discount: Probability = 0.99
     """Discount factor."""
-    first_discount: float | None = Field(None, ge=0, lt=1)
-    """If given, the discount starts here and rises to `discount` over two thirds of `steps`."""
     learning_rate: float = Field(1e-3, gt=0)
     """Adam's rate at the start. It falls linearly to a tenth at `steps`."""
     target_update_steps: int = Field(1_600, ge=1)
     """Environment steps between copies to the target network."""
     explore_steps: int = Field(20_000, ge=1)
     """Steps over which the chance of a random action falls from 1 to `explore_prob`."""
-    explore_prob: Probability = 0.03
+    explore_prob: Probability = 0.04
     """Chance of a random action after `explore_steps`."""
     augmentation: float = Field(1, ge=0, le=1.5)
     """Strength of the blur, shift, contrast and noise added to training frames."""

@@ -4,10 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-MAX_BLUR = 0.12
-MAX_SHIFT = 0.24
+MAX_SPILL = 0.3
 MAX_CONTRAST_CHANGE = 0.25
-MAX_NOISE = 0.2
+MAX_NOISE = 0.3
 
 
 class Augmenter:
@@ -25,9 +24,7 @@ class Augmenter:
         # A state's own strength, so that nearly clean states stay common.
         strength = self.strength * torch.rand(batch, 1, 1, 1, device=device).sqrt()
         # Each pixel spills onto its four neighbours: unequal shares shift, equal ones blur.
-        spill = strength * (
-            MAX_BLUR + MAX_SHIFT * (torch.rand(batch, planes, 2, 2, device=device) - 0.5)
-        )
+        spill = MAX_SPILL * strength * torch.rand(batch, 1, 2, 2, device=device)
         taps = torch.stack([spill[..., 0], 1 - spill.sum(dim=-1), spill[..., 1]], dim=-1)
         change = 2 * torch.rand(batch, planes, 1, 1, device=device) - 1
         contrast = 1 + MAX_CONTRAST_CHANGE * strength * change

@@ -72,7 +72,6 @@ class FlatDQN(DQN):
         self.env_steps += steps
         if self.env_steps < self.settings.steps:
             self._request_fragments()
-        self.local_replay_buffer.discount = self._discount()
         for runner in sorted(fragments):
             memory, returns = fragments[runner]
             self.local_replay_buffer.add(memory)
@@ -87,14 +86,6 @@ class FlatDQN(DQN):
             decay = np.exp(-steps / (AVERAGED_SHARE * self.settings.steps))
             self._average = AveragedModel(self.network, multi_avg_fn=get_ema_multi_avg_fn(decay))
         self._average.update_parameters(self.network)
-
-    def _discount(self) -> float:
-        """The horizon grows geometrically: short ones learn fast, and long ones play safe."""
-        first, last = self.settings.first_discount, self.settings.discount
-        if first is None:
-            return last
-        share = min(1.5 * self.env_steps / self.settings.steps, 1)
-        return 1 - (1 - first) ** (1 - share) * (1 - last) ** share
 
     def _request_fragments(self) -> None:
         settings = self.settings

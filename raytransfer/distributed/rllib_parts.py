@@ -25,7 +25,6 @@ from raytransfer.tasks.memory import Memory
 from raytransfer.tasks.rollouts import Rollout, derive_seed
 
 Batch = dict[str, Tensor]
-OPENING_STEPS = 128
 
 
 class QModule(TorchRLModule, QNetAPI, TargetNetworkAPI):
@@ -103,7 +102,6 @@ class MemoryRunner(EnvRunner):
         self.module: QModule = spec.build()
         seed = derive_seed(config.env_config["seed"], "training", self.worker_index)
         self.rollout = Rollout(self.task, config.num_envs_per_env_runner, seed)
-        self.opening_steps = 0
 
     def sample(
         self, *, weights: dict[str, np.ndarray], explore_prob: float
@@ -112,12 +110,7 @@ class MemoryRunner(EnvRunner):
         network = self.module.network
         load_arrays(network, weights)
         length = self.config.rollout_fragment_length
-        opening_envs = self.config.env_config["settings"].opening_envs
         try:
-            if opening_envs and self.opening_steps >= OPENING_STEPS:
-                self.rollout.abandon(opening_envs)
-                self.opening_steps = 0
-            self.opening_steps += length
             memory = self.rollout.record(as_policy(network), explore_prob, length)
         except Exception as error:
             # If raised, RLlib would restart this runner and meet the same fault for ever.

@@ -104,8 +104,6 @@ def _plan_source(config: SourceExperiment) -> SourcePlan:
         if "warmup_steps" in config.dqn.model_fields_set:
             raise InputError("dqn.warmup_steps must be below dqn.steps, or nothing is learned")
         dqn = dqn.model_copy(update={"warmup_steps": dqn.steps // 2})
-    if dqn.opening_envs >= dqn.envs_per_runner:
-        raise InputError("dqn.opening_envs must be below dqn.envs_per_runner")
     if dqn.device == "cuda" and not torch.cuda.is_available():
         raise InputError("dqn.device is cuda, and the driver's machine has no GPU")
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")

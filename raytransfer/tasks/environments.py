@@ -91,12 +91,6 @@ class Environments:
     def reset(self, seed: int) -> None:
         self.states = self._to_states(self._envs.reset(seed=seed)[0])
 
-    def reset_some(self, chosen: np.ndarray) -> None:
-        """Start new episodes where the mask `chosen` says, leaving the others as they are."""
-        fresh = self._to_states(self._envs.reset(options={"reset_mask": chosen})[0])
-        self.states = self.states.copy()
-        self.states[chosen] = fresh[chosen]
-
     def step(self, actions: np.ndarray) -> Step:
         observations, rewards, terminated, truncated, info = self._envs.step(
             actions + self.task.first_action

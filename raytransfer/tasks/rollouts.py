@@ -36,11 +36,6 @@ class Rollout:
         self._returns = np.zeros(self.envs.count)
         self._finished: list[float] = []
 
-    def abandon(self, count: int) -> None:
-        """Give up the episodes of the first `count` environments, unrecorded."""
-        self.envs.reset_some(np.arange(self.envs.count) < count)
-        self._returns[:count] = 0
-
     def step(self, policy: Policy | None, explore_prob: float) -> tuple[np.ndarray, Step]:
         actions = self._rng.integers(self.envs.task.actions, size=self.envs.count)
         if policy is not None:
