@@ -12,7 +12,9 @@ $(READY): pyproject.toml constraints.txt
 	touch $@
 
 demo: $(READY)
-	$(BIN)/raytransfer run tune_configs/pong_rotated.yaml --out runs/demo
+	$(BIN)/raytransfer run tune_configs/lsm_mountain_car.yaml seeds=5 explore_prob=0.1 \
+		"methods=[auto, lsm, epsilon_greedy, greedy]" --out runs/demo_match
+	$(BIN)/raytransfer run tune_configs/pong_rotated.yaml --out runs/demo_pong
 
 test: $(READY)
 	$(BIN)/pytest
@@ -24,3 +26,9 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.dqn_throughput
+	$(BIN)/python -m benchmarks.matching
+	$(BIN)/python -m benchmarks.large_mazes
+
+notebooks: $(READY)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[notebooks]"
+	$(BIN)/jupyter execute notebooks/*.ipynb

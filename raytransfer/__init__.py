@@ -6,18 +6,25 @@ from typing import TYPE_CHECKING, Any
 from raytransfer.errors import InputError
 
 if TYPE_CHECKING:
+    from raytransfer.experiments.checks import check
     from raytransfer.experiments.launch import run
-    from raytransfer.experiments.plans import check
     from raytransfer.experiments.results import Run, load_run
+    from raytransfer.matching.lsm import LatentStructureMatcher
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Run", "check", "load_run", "run"]
+__all__ = ["InputError", "LatentStructureMatcher", "Run", "check", "load_run", "run"]
 
 # Resolved on first use, because torch and Ray take seconds to import.
-_HOMES = {"run": "launch", "check": "plans", "Run": "results", "load_run": "results"}
+_HOMES = {
+    "run": "experiments.launch",
+    "check": "experiments.checks",
+    "Run": "experiments.results",
+    "load_run": "experiments.results",
+    "LatentStructureMatcher": "matching.lsm",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'raytransfer' has no attribute {name!r}")
-    return getattr(import_module(f"raytransfer.experiments.{_HOMES[name]}"), name)
+    return getattr(import_module(f"raytransfer.{_HOMES[name]}"), name)

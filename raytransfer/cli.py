@@ -40,9 +40,10 @@ def run(
 
     page = finished.report()
     print("\n".join(["", *verdict(finished.summary), ""]))
-    print(f"Mean return [95% interval] over {finished.config['evaluation']['episodes']} episodes")
-    for label, estimate in scores(finished.summary).items():
-        print(f"  {label:<26}{estimate}")
+    print("Mean return [95% interval]")
+    estimates = scores(finished.summary)
+    for label, estimate in estimates.items():
+        print(f"  {label:<{max(map(len, estimates))}}  {estimate}")
     print(f"\nReport: {page}")
 
 
@@ -79,7 +80,8 @@ def report(
 
 @app.command("list")
 def list_parts() -> None:
-    """List the bundled sources, variants and generators."""
+    """List the bundled sources, variants, generators and matching methods."""
+    from raytransfer.matching.methods import METHODS
     from raytransfer.runs.bundled import bundled_sources
     from raytransfer.tasks.variants import VARIANTS
 
@@ -93,6 +95,9 @@ def list_parts() -> None:
         print(f"  {name:<16}{variant.__doc__}")
     print("Generators")
     print(f"  {'warp':<16}An affine warp, a contrast and a learned residual.")
+    print("Matching methods")
+    for name, method in METHODS.items():
+        print(f"  {name:<16}{method.__doc__}")
 
 
 def main() -> None:

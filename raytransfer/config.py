@@ -1,12 +1,30 @@
 """Every key of an experiment, with its default and its limits."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Discriminator, Field, JsonValue, Tag, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    JsonValue,
+    Tag,
+    model_validator,
+)
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]
 Device = Literal["auto", "cpu", "cuda"]
+# Tags make an error speak of the one form that was written, not of every form allowed.
+Name = Annotated[str, Tag("<name>")]
+NAME_OR_SECTION = Discriminator(lambda value: "<name>" if isinstance(value, str) else "<section>")
+T = TypeVar("T")
+OneOrMore = Annotated[
+    list[T],
+    Field(min_length=1),
+    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
+]
 
 
 class Section(BaseModel):
@@ -30,37 +48,37 @@ class TaskConfig(Section):
 
 
 class DQNConfig(Section):
-    steps: int = Field(600_000, ge=1)
+    steps: int = Field(default=600_000, ge=1)
     """The most environment steps to train for."""
     stop_score: float | None = None
     """Stop once the mean of the latest training episodes reaches this."""
-    runners: int = Field(1, ge=1, le=1024)
+    runners: int = Field(default=1, ge=1, le=1024)
     """Remote EnvRunners, a CPU each."""
-    envs_per_runner: int = Field(16, ge=1, le=1024)
+    envs_per_runner: int = Field(default=16, ge=1, le=1024)
     """Environments that a runner steps as one batch."""
-    fragment_length: int = Field(32, ge=1, le=4096)
+    fragment_length: int = Field(default=32, ge=1, le=4096)
     """Steps that each environment takes between weight updates of its runner."""
-    replay_steps: int = Field(100_000, ge=1)
+    replay_steps: int = Field(default=100_000, ge=1)
     """Size of the replay buffer."""
-    warmup_steps: int = Field(4_000, ge=0)
+    warmup_steps: int = Field(default=4_000, ge=0)
     """Steps before the first update."""
-    batch_size: int = Field(64, ge=1, le=8192)
+    batch_size: int = Field(default=64, ge=1, le=8192)
     """Transitions in an update."""
-    steps_per_update: float = Field(16, gt=0)
+    steps_per_update: float = Field(default=16, gt=0)
     """Environment steps for each update."""
-    n_step: int = Field(5, ge=1, le=100)
+    n_step: int = Field(default=5, ge=1, le=100)
     """Rewards summed before bootstrapping."""
     discount: Probability = 0.99
     """Discount factor."""
-    learning_rate: float = Field(1e-3, gt=0)
+    learning_rate: float = Field(default=1e-3, gt=0)
     """Adam's rate at the start. It falls linearly to a tenth at `steps`."""
-    target_update_steps: int = Field(1_600, ge=1)
+    target_update_steps: int = Field(default=1_600, ge=1)
     """Environment steps between copies to the target network."""
-    explore_steps: int = Field(20_000, ge=1)
+    explore_steps: int = Field(default=20_000, ge=1)
     """Steps over which the chance of a random action falls from 1 to `explore_prob`."""
     explore_prob: Probability = 0.04
     """Chance of a random action after `explore_steps`."""
-    augmentation: float = Field(1, ge=0, le=1.5)
+    augmentation: float = Field(default=1, ge=0, le=1.5)
     """Strength of the blur, shift, contrast and noise added to training frames."""
     clip_rewards: bool = False
     """Learn from rewards clipped to [-1, 1]. Scores are never clipped."""
@@ -82,18 +100,18 @@ VECTOR_DQN_DEFAULTS: dict[str, Any] = {
 
 
 class DynamicsConfig(Section):
-    memory_steps: int = Field(10_000, ge=100, le=200_000)
+    memory_steps: int = Field(default=10_000, ge=100, le=200_000)
     """Size of each source memory: the agent's, and the random policy's."""
-    updates: int = Field(1_500, ge=1)
+    updates: int = Field(default=1_500, ge=1)
     """Updates of the environment model."""
 
 
 class EvaluationConfig(Section):
-    episodes: int = Field(20, ge=2, le=100_000)
+    episodes: int = Field(default=20, ge=2, le=100_000)
     """Episodes behind each score."""
     explore_prob: Probability = 0.01
     """Chance of a random action while playing."""
-    max_steps: int = Field(27_000, ge=1)
+    max_steps: int = Field(default=27_000, ge=1)
     """Steps after which an episode is cut short."""
 
 
@@ -107,26 +125,26 @@ class LossConfig(Section):
 
 
 class CorrespondenceConfig(Section):
-    memory_steps: int = Field(5_000, ge=100, le=200_000)
+    memory_steps: int = Field(default=5_000, ge=100, le=200_000)
     """Random-policy target steps to learn from."""
-    selection_steps: int = Field(5_000, ge=0, le=200_000)
+    selection_steps: int = Field(default=5_000, ge=0, le=200_000)
     """The most target steps to spend on choosing by play. With none, the start is kept."""
     align: bool = True
     """Start from the blind affine alignment; otherwise from the identity."""
-    updates: int = Field(200, ge=0)
+    updates: int = Field(default=200, ge=0)
     """Updates under the four-term loss."""
-    batch_size: int = Field(4, ge=1, le=1024)
+    batch_size: int = Field(default=4, ge=1, le=1024)
     """States from each task in an update, for each worker."""
-    learning_rate: float = Field(1e-3, gt=0)
+    learning_rate: float = Field(default=1e-3, gt=0)
     """Adam's rate for the generators. The discriminators' is four times this."""
-    workers: int = Field(1, ge=1, le=1024)
+    workers: int = Field(default=1, ge=1, le=1024)
     """Ray Train workers."""
     device: Device = "auto"
     """Where workers run; `auto` takes GPUs if the cluster has one for each."""
 
 
 class Experiment(Section):
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: int = Field(default=0, ge=0, lt=2**31)
     """Seed of everything random."""
     dqn: DQNConfig = DQNConfig()
     dynamics: DynamicsConfig = DynamicsConfig()
@@ -141,10 +159,7 @@ class SourceExperiment(Experiment):
 
 class TransferExperiment(Experiment):
     experiment: Literal["transfer"] = "transfer"
-    source: Annotated[
-        Annotated[str, Tag("<name>")] | Annotated[TaskConfig, Tag("<task>")],
-        Discriminator(lambda value: "<name>" if isinstance(value, str) else "<task>"),
-    ]
+    source: Annotated[Name | Annotated[TaskConfig, Tag("<section>")], NAME_OR_SECTION]
     """A bundled name, a source run's folder, or a task to train on first."""
     target: TaskConfig
     """The new task."""
@@ -152,5 +167,97 @@ class TransferExperiment(Experiment):
     correspondence: CorrespondenceConfig = CorrespondenceConfig()
 
 
-Config = SourceExperiment | TransferExperiment
-EXPERIMENTS: dict[str, type[Config]] = {"source": SourceExperiment, "transfer": TransferExperiment}
+class Range(Section):
+    low: int | float
+    high: int | float
+    """Included. Between two integers, only integers are drawn."""
+
+    @model_validator(mode="after")
+    def _in_order(self) -> "Range":
+        if self.low > self.high:
+            raise ValueError("low should not exceed high")
+        return self
+
+
+Choices = Annotated[
+    Annotated[list[JsonValue], Field(min_length=1), Tag("<list>")]
+    | Annotated[Range, Tag("<range>")],
+    Discriminator(lambda value: "<range>" if isinstance(value, dict | Range) else "<list>"),
+]
+
+
+class Family(Section):
+    env: str
+    """A Gymnasium id, or `module:Id`."""
+    env_kwargs: dict[str, JsonValue] = {}
+    """Arguments that all its tasks share."""
+    vary: dict[str, Choices] = {}
+    """Arguments that differ: a list to go through, or `{low, high}` to draw from."""
+    count: int | None = Field(default=None, ge=1)
+    """How many tasks; by default, one for each combination of the lists."""
+
+
+class SourceFamily(Family):
+    trainer: Literal["q_learning", "dqn"] = "q_learning"
+    """With `dqn`, each task becomes an RLlib source run, under the `dqn` keys."""
+
+
+class TargetFamily(Family):
+    name: str | None = None
+    """What results call this group of targets."""
+
+
+class LearnerConfig(Section):
+    learning_rate: float | None = Field(default=None, gt=0, le=1)
+    """By default 0.3 for a table and 0.01 for RBF features."""
+    discount: Probability = 0.99
+    """Discount factor, for sources and targets alike."""
+    max_steps: int = Field(default=1_000, ge=1)
+    """Steps after which a target's episode is cut short."""
+
+
+class SourceTraining(Section):
+    steps: int = Field(default=200_000, ge=4)
+    """Q-learning steps for each source."""
+    learning_rate: float | None = Field(default=None, gt=0, le=1)
+    """At the start; by default 0.5 for a table and 0.02 for RBF features."""
+    explore_prob: Probability = 0.3
+    """Chance of a random action."""
+    max_steps: int = Field(default=200, ge=1)
+    """Steps after which an episode is cut short."""
+
+
+class MatchingConfig(Section):
+    n_components: int = Field(default=2, ge=1, le=50)
+    """Dimension of LSM's embedding."""
+    mu: Probability = 0.8
+    """LSM's weight of alignment against reconstruction."""
+    rematch_growth: float = Field(default=1.3, ge=1)
+    """Match again each time the episodes so far have grown by this factor."""
+
+
+class MatchExperiment(Experiment):
+    experiment: Literal["match"] = "match"
+    source: OneOrMore[Annotated[Name | Annotated[SourceFamily, Tag("<section>")], NAME_OR_SECTION]]
+    """Families to train, files of weights, earlier match runs, and source runs."""
+    target: OneOrMore[TargetFamily]
+    """Families of new tasks."""
+    methods: OneOrMore[str] = ["auto", "lsm", "epsilon_greedy", "greedy"]
+    """Names from `raytransfer list`, or `module:name`."""
+    explore_prob: OneOrMore[Probability] = [0.1]
+    """Chances of exploring, or of taking advice; each method is run at each."""
+    seeds: int = Field(default=5, ge=1, le=100_000)
+    """How many seeds, counting up from `seed`."""
+    episodes: int = Field(default=500, ge=1, le=10_000_000)
+    """Episodes on each target, probes included."""
+    learner: LearnerConfig = LearnerConfig()
+    source_training: SourceTraining = SourceTraining()
+    matching: MatchingConfig = MatchingConfig()
+
+
+Config = SourceExperiment | TransferExperiment | MatchExperiment
+EXPERIMENTS: dict[str, type[Config]] = {
+    "source": SourceExperiment,
+    "transfer": TransferExperiment,
+    "match": MatchExperiment,
+}

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from raytransfer.analysis.findings import SCORES
+from raytransfer.analysis.match_figures import match_figures
 from raytransfer.runs.folder import RunFolder
 
 BLUE, GREY = "#1f5fa8", "#8a8f98"
@@ -14,7 +15,9 @@ BLUE, GREY = "#1f5fa8", "#8a8f98"
 
 def figures(run: RunFolder) -> Iterator[tuple[str, str, Figure]]:
     """A name, a caption and a figure for whatever the run has so far."""
-    if "score" in run.summary:
+    if run.config["experiment"] == "match":
+        yield from match_figures(run)
+    elif "score" in run.summary:
         yield "scores", "Each episode's return, with the mean and its 95% interval.", _scores(run)
     if not (dqn := run.metrics("dqn")).empty:
         curve = dqn.rename(columns={"running_return": "return", "env_steps": "environment steps"})

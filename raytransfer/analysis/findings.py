@@ -19,6 +19,8 @@ SCORES = {
 
 def scores(summary: Mapping[str, Any]) -> dict[str, Estimate]:
     """Each score measured so far, by its label."""
+    if summary["experiment"] == "match":
+        return {_label(row): Estimate(*row["mean_return"]) for row in summary.get("methods", [])}
     return {
         label: Estimate(summary[key], *summary[f"{key}_interval"])
         for key, label in SCORES[summary["experiment"]].items()
@@ -31,6 +33,8 @@ def verdict(summary: Mapping[str, Any]) -> list[str]:
     if not summary["finished"]:
         done = ", ".join(summary["stages"]) or "none"
         return [f"Unfinished. Stages done: {done}. The same run command carries on from there."]
+    if summary["experiment"] == "match":
+        return _match_verdict(summary)
     if summary["experiment"] == "source":
         return [
             f"The agent scores {summary['score']:+.1f} after {summary['env_steps']:,} steps.",
@@ -50,3 +54,18 @@ def verdict(summary: Mapping[str, Any]) -> list[str]:
         f"gain over random play, from {summary['target_steps']:,} target steps.",
         kept[summary["kept"]],
     ]
+
+
+def _label(row: Mapping[str, Any]) -> str:
+    return f"{row['target']}: {row['method']} at {row['explore_prob']:g}"
+
+
+def _match_verdict(summary: Mapping[str, Any]) -> list[str]:
+    """The first transfer method listed speaks for each group: the best would flatter it."""
+    lines: dict[str, str] = {}
+    for row in summary["methods"]:
+        if "gain" in row:
+            gain = f"{Estimate(*row['gain'])} in mean return over {row['baseline']}"
+            line = f"{_label(row)} gains {gain}, the best learner without transfer."
+            lines.setdefault(row["target"], line)
+    return [*lines.values(), f"The library has {summary['sources']:,} sources."]

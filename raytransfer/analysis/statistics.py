@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import stats
 
 CONFIDENCE = 0.95
@@ -12,18 +13,27 @@ MATCHED_FROM = 0.25
 
 class Estimate(NamedTuple):
     mean: float
-    low: float
-    high: float
+    low: float | None
+    """None from a single value, which gives no interval."""
+    high: float | None
 
     def __str__(self) -> str:
-        return f"{self.mean:+.1f} [{self.low:+.1f}, {self.high:+.1f}]"
+        interval = "" if self.low is None else f" [{self.low:+.1f}, {self.high:+.1f}]"
+        return f"{self.mean:+.1f}{interval}"
+
+
+def interval_margin(samples: ArrayLike) -> Any:
+    """Half the width of Student's t interval, for the mean along the first axis."""
+    values = np.asarray(samples, float)
+    error = values.std(axis=0, ddof=1) / np.sqrt(len(values))
+    return stats.t.ppf((1 + CONFIDENCE) / 2, len(values) - 1) * error
 
 
 def mean_interval(values: Sequence[float]) -> Estimate:
-    """Student's t interval."""
     mean = float(np.mean(values))
-    error = np.std(values, ddof=1) / np.sqrt(len(values)) if len(values) > 1 else np.inf
-    margin = float(stats.t.ppf((1 + CONFIDENCE) / 2, max(len(values) - 1, 1)) * error)
+    if len(values) < 2:
+        return Estimate(mean, None, None)
+    margin = float(interval_margin(values))
     return Estimate(mean, mean - margin, mean + margin)
 
 
@@ -34,7 +44,8 @@ def recovery(
 
     A source no better than random play leaves nothing to recover, and gives None.
     """
-    if mean_interval(source_returns).low <= mean_interval(random_returns).high:
+    gap = np.mean(source_returns) - np.mean(random_returns)
+    if gap <= interval_margin(source_returns) + interval_margin(random_returns):
         return {"recovered": None, "recovered_interval": None, "matched": False}
 
     def recovered(own: Any, source: Any, random: Any, axis: int = -1) -> Any:

@@ -32,7 +32,7 @@ def choose_by_play(task: Task, policies: Sequence[Policy], budget: int, seed: in
     with closing(Rollout(task, ENVS, seed)) as rollout:
         for policy, earned in zip(policies, rewards, strict=True):
             rollout.restart(seed)
-            earned.flat = [rollout.step(policy, 0)[1].rewards.sum() for _ in range(earned.size)]
+            earned.flat[:] = [rollout.step(policy, 0)[1].rewards.sum() for _ in range(earned.size)]
     blocks = rewards.sum(axis=2)
     totals = blocks.sum(axis=1)
     clear = [index for index, own in enumerate(blocks) if clearly_positive(own - blocks[0])]

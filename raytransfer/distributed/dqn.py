@@ -2,6 +2,7 @@
 
 from collections import deque
 from copy import deepcopy
+from typing import cast
 
 import numpy as np
 import torch
@@ -21,7 +22,7 @@ from raytransfer.errors import InputError
 from raytransfer.hardware import keep_freed_memory
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.memory import Memory
-from raytransfer.tasks.rollouts import derive_seed
+from raytransfer.tasks.seeds import derive_seed
 
 RETURN_WINDOW = 16
 # The span of the weight average, as a share of the whole run.
@@ -50,7 +51,8 @@ class FlatDQN(DQN):
 
     def snapshot(self) -> QNetwork:
         """A copy for acting, on the CPU: the recent average, which plays more steadily."""
-        return deepcopy(self._average.module if self._average else self.network).cpu()
+        network = cast(QNetwork, self._average.module) if self._average else self.network
+        return deepcopy(network).cpu()
 
     def get_module(self, module_id: str = DEFAULT_MODULE_ID) -> QModule:
         return self.learner_group._learner.module[module_id]

@@ -22,7 +22,8 @@ from raytransfer.agents.networks import QNetwork, as_policy, load_arrays
 from raytransfer.hardware import keep_freed_memory, mixed_precision
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.memory import Memory
-from raytransfer.tasks.rollouts import Rollout, derive_seed
+from raytransfer.tasks.rollouts import Rollout
+from raytransfer.tasks.seeds import derive_seed
 
 Batch = dict[str, Tensor]
 
@@ -122,7 +123,7 @@ class MemoryRunner(EnvRunner):
 
     def get_spaces(self) -> dict[str, tuple[gym.Space, gym.Space]]:
         states = gym.spaces.Box(-np.inf, np.inf, self.task.layout.state_shape)
-        spaces = (states, gym.spaces.Discrete(self.task.actions))
+        spaces: tuple[gym.Space, gym.Space] = (states, gym.spaces.Discrete(self.task.actions))
         return {INPUT_ENV_SPACES: spaces, "__env_single__": spaces, DEFAULT_MODULE_ID: spaces}
 
     def set_state(self, state: dict[str, Any]) -> None:

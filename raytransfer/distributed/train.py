@@ -3,7 +3,6 @@
 import hashlib
 import ipaddress
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -13,13 +12,13 @@ import ray
 import ray.train
 import torch
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
-from ray.util.queue import Queue
 from torch import nn
 
 from raytransfer.agents.networks import to_arrays
 from raytransfer.config import CorrespondenceConfig, LossConfig
 from raytransfer.correspondence.generators import Correspondence
 from raytransfer.correspondence.learner import Problem, Worker, learn
+from raytransfer.distributed.relay import relay
 from raytransfer.distributed.rendezvous import LoopbackTorchConfig
 from raytransfer.distributed.runtime import cluster_gpus
 from raytransfer.hardware import keep_freed_memory
@@ -45,8 +44,7 @@ def train_correspondence(
     )
     backend = "nccl" if use_gpu else "gloo"
     # Train hands metrics to the driver only at the end, and only those with a checkpoint.
-    metrics = Queue(actor_options={"num_cpus": 0})
-    with TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as listener:
+    with TemporaryDirectory() as scratch, relay(on_metrics) as metrics:
         if ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:
             group = LoopbackTorchConfig(backend, meeting_file=str(Path(scratch, "rendezvous")))
         else:
@@ -61,14 +59,7 @@ def train_correspondence(
             scaling_config=ray.train.ScalingConfig(num_workers=settings.workers, use_gpu=use_gpu),
             run_config=ray.train.RunConfig(name="correspondence", storage_path=scratch),
         )
-        listening = listener.submit(lambda: [on_metrics(row) for row in iter(metrics.get, None)])
-        try:
-            result = trainer.fit()
-        finally:
-            metrics.put(None)
-        listening.result()
-    metrics.shutdown()
-    return result.return_value
+        return trainer.fit().return_value
 
 
 def _train_on_worker(config: dict[str, Any]) -> Trained:

@@ -6,12 +6,12 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
 from pathlib import Path
 
 from raytransfer.config_files import ConfigLike
+from raytransfer.experiments.checks import Plan, check, check_fits_this_machine
 from raytransfer.experiments.library import Source
-from raytransfer.experiments.plans import Plan, SourcePlan, check, check_fits_this_machine
+from raytransfer.experiments.plans import SourcePlan, TransferPlan
 from raytransfer.experiments.results import Run
 from raytransfer.hardware import keep_freed_memory, torch_threads
 from raytransfer.progress import Progress
@@ -57,8 +57,7 @@ def _unfinished(plan: Plan, out: str | Path) -> Iterator[RunFolder | None]:
         if folder.summary["finished"]:
             yield None
             return
-        task = plan.task if isinstance(plan, SourcePlan) else plan.target
-        folder.update_summary({"node": platform.node(), "observations": asdict(task.layout)})
+        folder.update_summary({"node": platform.node()})
         started = time.monotonic()
         try:
             yield folder
@@ -74,13 +73,25 @@ def _execute(plan: Plan, folder: RunFolder, progress: Progress) -> None:
         from raytransfer.experiments.source import run_source
 
         run_source(plan, folder, progress)
-        return
-    from raytransfer.experiments.transfer import run_transfer
+    elif isinstance(plan, TransferPlan):
+        from raytransfer.experiments.transfer import run_transfer
 
-    source = plan.source
-    if isinstance(source, SourcePlan):
-        with _unfinished(source, folder.path / "source") as source_folder:
-            if source_folder:
-                _execute(source, source_folder, progress)
-        source = Source.load(RunFolder(folder.path / "source"))
-    run_transfer(plan, source, folder, progress)
+        source = plan.source
+        if isinstance(source, SourcePlan):
+            source = Source.load(_train_first(source, folder.path / "source", progress))
+        run_transfer(plan, source, folder, progress)
+    else:
+        from raytransfer.experiments.match import run_match
+
+        trained = {
+            name: _train_first(source, folder.path / "sources" / str(number), progress)
+            for number, (name, source) in enumerate(plan.deep_to_train.items())
+        }
+        run_match(plan, plan.deep_runs | trained, folder, progress)
+
+
+def _train_first(plan: SourcePlan, out: Path, progress: Progress) -> RunFolder:
+    with _unfinished(plan, out) as folder:
+        if folder:
+            _execute(plan, folder, progress)
+    return RunFolder(out)

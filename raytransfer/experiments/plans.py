@@ -1,8 +1,7 @@
-"""Everything that can be checked before Ray starts."""
+"""What source and transfer experiments will do, checked before Ray starts."""
 
 import math
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -11,18 +10,13 @@ from raytransfer.agents.networks import QNetwork
 from raytransfer.config import (
     ATARI_DQN_DEFAULTS,
     VECTOR_DQN_DEFAULTS,
-    Config,
     DQNConfig,
     SourceExperiment,
     TransferExperiment,
 )
-from raytransfer.config_files import ConfigLike, load_config
 from raytransfer.errors import InputError
 from raytransfer.experiments.library import Source, find_source
 from raytransfer.tasks.environments import Task
-
-# Each worker is a process of about half a gigabyte.
-MOST_WORKERS_PER_CPU = 4
 
 
 @dataclass(frozen=True)
@@ -66,36 +60,16 @@ class TransferPlan:
         ]
 
 
-Plan = SourcePlan | TransferPlan
-
-
-def check(config: ConfigLike, overrides: Sequence[str] = ()) -> Plan:
-    """Validate an experiment, its tasks and its source, or raise InputError. Starts no Ray."""
-    return plan(load_config(config, overrides))
-
-
-def plan(config: Config) -> Plan:
-    return _plan_source(config) if isinstance(config, SourceExperiment) else _plan_transfer(config)
-
-
-def check_fits_this_machine(plan: Plan) -> None:
-    """Refuse what an embedded Ray would wait for without end, or run out of memory starting."""
-    cpus = os.cpu_count() or 1
-    if plan.cpus > MOST_WORKERS_PER_CPU * cpus:
+def check_memory(what: str, needed: int) -> None:
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if needed > memory / 2:
         raise InputError(
-            f"{plan.cpus} workers are too many for this machine's {cpus} CPUs; "
-            "ask for fewer, or use a cluster"
+            f"{what} needs about {needed / 1e9:,.0f} GB, over half of this machine's "
+            f"{memory / 1e9:.0f} GB"
         )
-    if isinstance(plan, TransferPlan):
-        settings = plan.config.correspondence
-        if settings.device == "cuda" and torch.cuda.device_count() < settings.workers:
-            raise InputError(
-                f"correspondence.device is cuda, which needs a GPU for each of {settings.workers} "
-                f"workers; this machine has {torch.cuda.device_count()}"
-            )
 
 
-def _plan_source(config: SourceExperiment) -> SourcePlan:
+def plan_source(config: SourceExperiment) -> SourcePlan:
     task = Task(config.source)
     defaults = ATARI_DQN_DEFAULTS if task.atari else {}
     defaults = defaults if task.layout.pixels else VECTOR_DQN_DEFAULTS
@@ -106,16 +80,11 @@ def _plan_source(config: SourceExperiment) -> SourcePlan:
         dqn = dqn.model_copy(update={"warmup_steps": dqn.steps // 2})
     if dqn.device == "cuda" and not torch.cuda.is_available():
         raise InputError("dqn.device is cuda, and the driver's machine has no GPU")
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    if (needed := _replay_bytes(task, dqn)) > memory / 2:
-        raise InputError(
-            f"dqn.replay_steps needs about {needed / 1e9:,.0f} GB, over half of this machine's "
-            f"{memory / 1e9:.0f} GB"
-        )
+    check_memory("dqn.replay_steps", _replay_bytes(task, dqn))
     return SourcePlan(config.model_copy(update={"dqn": dqn}), task)
 
 
-def _plan_transfer(config: TransferExperiment) -> TransferPlan:
+def plan_transfer(config: TransferExperiment) -> TransferPlan:
     target = Task(config.target)
     source: Source | SourcePlan
     if isinstance(config.source, str):
@@ -123,7 +92,7 @@ def _plan_transfer(config: TransferExperiment) -> TransferPlan:
         shape, actions = source.q.state_shape, source.q.actions
     else:
         shared = {key: getattr(config, key) for key in ("seed", "dqn", "dynamics", "evaluation")}
-        source = _plan_source(SourceExperiment(source=config.source, **shared))
+        source = plan_source(SourceExperiment(source=config.source, **shared))
         config = config.model_copy(update={"dqn": source.config.dqn})
         shape, actions = source.task.layout.state_shape, source.task.actions
     if not (len(shape) == 3 and target.layout.pixels):

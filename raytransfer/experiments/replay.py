@@ -22,7 +22,8 @@ from raytransfer.runs.files import write_atomically
 from raytransfer.runs.folder import RunFolder
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.observations import Layout
-from raytransfer.tasks.rollouts import derive_seed, play
+from raytransfer.tasks.rollouts import play
+from raytransfer.tasks.seeds import derive_seed
 
 STATES_AT_ONCE = 256
 
@@ -45,15 +46,11 @@ def raw_policy(folder: RunFolder) -> Callable[[Any], np.ndarray]:
     return act
 
 
-def evaluate(
-    folder: RunFolder, episodes: int | None, seed: int, gif: str | Path | None
-) -> Estimate:
-    if (episodes is not None and episodes < 2) or seed < 0:
-        raise InputError("evaluation needs at least 2 episodes, and a seed of 0 or more")
+def evaluate(folder: RunFolder, episodes: int, seed: int, gif: str | Path | None) -> Estimate:
     q, pair = _networks(folder)
     task = _task(folder)
     settings = EvaluationConfig(**folder.config["evaluation"])
-    settings = settings.model_copy(update={"episodes": episodes or settings.episodes})
+    settings = settings.model_copy(update={"episodes": episodes})
     keep_freed_memory()
     with torch_threads(1):
         if gif:

@@ -1,7 +1,9 @@
 """A saved run, with its policy. Needs no Ray."""
 
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,17 +21,16 @@ class Run(RunFolder):
 
     def policy(self) -> Callable[[Any], np.ndarray]:
         """A function from a batch of raw observations to action values, (batch, actions)."""
-        from raytransfer.experiments.replay import raw_policy
-
-        return raw_policy(self)
+        return self._replay().raw_policy(self)
 
     def evaluate(
         self, episodes: int | None = None, seed: int = 0, gif: str | Path | None = None
     ) -> "Estimate":
         """Play the saved policy on fresh seeds; with `gif`, record one more episode there."""
-        from raytransfer.experiments.replay import evaluate
-
-        return evaluate(self, episodes, seed, gif)
+        episodes = self.config["evaluation"]["episodes"] if episodes is None else episodes
+        if episodes < 2 or seed < 0:
+            raise InputError("evaluation needs at least 2 episodes, and a seed of 0 or more")
+        return self._replay().evaluate(self, episodes, seed, gif)
 
     def report(self) -> Path:
         """Write figures, tables and one HTML page, and give the page's path."""
@@ -41,6 +42,10 @@ class Run(RunFolder):
         if self.path in bundled_sources().values():
             raise InputError("a bundled source's report needs a folder of its own: give --out")
         return self.path / "report"
+
+    def _replay(self) -> ModuleType:
+        name = "match_replay" if self.config["experiment"] == "match" else "replay"
+        return import_module(f"raytransfer.experiments.{name}")
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"

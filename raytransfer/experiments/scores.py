@@ -9,7 +9,7 @@ from raytransfer.config import Experiment
 from raytransfer.distributed.games import Games
 from raytransfer.progress import Progress
 from raytransfer.tasks.environments import Task
-from raytransfer.tasks.rollouts import derive_seed
+from raytransfer.tasks.seeds import derive_seed
 
 
 def evaluation_games(task: Task, q: nn.Module | None, config: Experiment) -> Games:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,8 @@ from raytransfer.experiments.saved import load_memory, load_module, save_module
 from raytransfer.experiments.scores import evaluation_games, score
 from raytransfer.progress import Progress
 from raytransfer.runs.folder import RunFolder
-from raytransfer.tasks.rollouts import collect, derive_seed
+from raytransfer.tasks.rollouts import collect
+from raytransfer.tasks.seeds import derive_seed
 
 CALIBRATION_STEPS = 1_000
 SNAPSHOTS = 25
@@ -37,6 +39,7 @@ class Snapshot(NamedTuple):
 
 def run_source(plan: SourcePlan, folder: RunFolder, progress: Progress) -> None:
     config, task = plan.config, plan.task
+    folder.update_summary({"observations": asdict(task.layout)})
     folder.stage("dqn", lambda: _train(plan, folder, progress))
     q = load_module(folder, "q", QNetwork)
     folder.stage("memories", lambda: _gather_memories(plan, q, folder, progress))

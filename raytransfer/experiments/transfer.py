@@ -20,7 +20,8 @@ from raytransfer.experiments.saved import load_memory, load_module, save_module
 from raytransfer.experiments.scores import evaluation_games, score
 from raytransfer.progress import Progress
 from raytransfer.runs.folder import RunFolder
-from raytransfer.tasks.rollouts import collect, derive_seed
+from raytransfer.tasks.rollouts import collect
+from raytransfer.tasks.seeds import derive_seed
 
 # Of the selection budget, for each alignment that nearly ties.
 HEAT_SHARE = 0.4 / MOST_CANDIDATES
@@ -34,6 +35,7 @@ def run_transfer(plan: TransferPlan, source: Source, folder: RunFolder, progress
         games["no_transfer_score"] = evaluation_games(target, source.q, config)
 
     _keep_source(source, folder)
+    folder.update_summary({"observations": asdict(target.layout)})
     folder.stage("start", lambda: _find_start(plan, source, folder, progress))
     folder.stage("training", lambda: _train(plan, source, folder, progress))
     folder.stage("selection", lambda: _select(plan, source, folder, progress))

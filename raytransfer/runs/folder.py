@@ -6,9 +6,11 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar
+from uuid import uuid4
 from zipfile import BadZipFile
 
 import numpy as np
@@ -23,6 +25,7 @@ from raytransfer.runs.files import PARTIAL_SUFFIX, atomic_file, write_atomically
 
 FORMAT = 1
 LIBRARIES = ("ray", "torch", "gymnasium", "ale-py", "numpy", "scikit-learn")
+TEXT_COLUMNS = ("target", "task", "method", "source", "node")
 LOCK = ".lock"
 DAMAGE = (OSError, EOFError, ValueError, BadZipFile, zlib.error, safetensors.SafetensorError)
 T = TypeVar("T")
@@ -59,13 +62,37 @@ class RunFolder:
 
     def metrics(self, name: str) -> pd.DataFrame:
         """The history of one training loop; empty if it has not run."""
-        file = f"metrics/{name}.csv"
-        return self._read(file, pd.read_csv) if self.has(file) else pd.DataFrame()
+        return self.read_table(f"metrics/{name}")
 
     def trials(self) -> pd.DataFrame:
         """A row for each trial: its config in dotted keys, its results and its node."""
-        results = {key: value for key, value in self.summary.items() if np.isscalar(value)}
-        return pd.DataFrame([dotted(self.config) | results])
+        table = self.read_table("trials")
+        if table.empty:
+            table = pd.DataFrame([{k: v for k, v in self.summary.items() if np.isscalar(v)}])
+        config = {key: [value] * len(table) for key, value in dotted(self.config).items()}
+        return pd.DataFrame(config).drop(columns=table.columns, errors="ignore").join(table)
+
+    def read_table(self, name: str) -> pd.DataFrame:
+        """Empty if it has not been written. Names stay text, even `NA` or `007`."""
+        load = partial(
+            pd.read_csv,
+            dtype=dict.fromkeys(TEXT_COLUMNS, str),
+            keep_default_na=False,
+            na_values=[""],
+            float_precision="round_trip",
+        )
+        return self._read(f"{name}.csv", load) if self.has(f"{name}.csv") else pd.DataFrame()
+
+    def read_parts(self, name: str) -> list[dict[str, np.ndarray]]:
+        """The pieces that a stage has saved on its way."""
+        paths = sorted((self.path / name).glob("*.npz"))
+        return [self.read_arrays(f"{name}/{path.stem}") for path in paths]
+
+    def add_part(self, name: str, arrays: Mapping[str, Any]) -> None:
+        self.write_arrays(f"{name}/{uuid4().hex}", arrays)
+
+    def write_table(self, name: str, table: pd.DataFrame) -> None:
+        write_atomically(self.path / f"{name}.csv", table.to_csv(index=False))
 
     def read_arrays(self, name: str) -> dict[str, np.ndarray]:
         def load(path: Path) -> dict[str, np.ndarray]:
@@ -96,8 +123,7 @@ class RunFolder:
 
     def write_metrics(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
         if rows:
-            table = pd.DataFrame(rows).to_csv(index=False, float_format="%.7g")
-            write_atomically(self.path / f"metrics/{name}.csv", table)
+            self.write_table(f"metrics/{name}", pd.DataFrame(rows))
 
     def write_arrays(self, name: str, arrays: Mapping[str, Any]) -> None:
         with atomic_file(self.path / f"{name}.npz") as file:

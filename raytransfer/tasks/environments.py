@@ -1,6 +1,8 @@
 """A task, and batches of its environments."""
 
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from copy import copy
 from typing import Any, NamedTuple
 
 import ale_py
@@ -8,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from pydantic import ValidationError
 
 from raytransfer.config import TaskConfig
 from raytransfer.errors import InputError
@@ -25,11 +28,9 @@ class Task:
         self.atari = config.env.startswith("ALE/")
         for entry in config.variants:
             build_variant(entry)
-        try:
+        with self._explained():
             self._spec = None if ":" in config.env else gym.spec(config.env)
             observations, actions = self._spaces()
-        except (gym.error.Error, ImportError, TypeError, NotImplementedError) as error:
-            raise InputError(f"cannot make environment {config.env!r}: {error}") from error
         if not isinstance(actions, gym.spaces.Discrete):
             raise InputError(f"{config.env} has actions {actions}; DQN needs Discrete ones")
         self.actions, self.first_action = int(actions.n), int(actions.start)
@@ -38,13 +39,21 @@ class Task:
             raise InputError(f"variants change frames, and {config.env} gives vectors")
 
     def __str__(self) -> str:
-        changes = [f"{name} {value}" for v in self.config.variants for name, value in v.items()]
-        return self.config.env + (f" ({', '.join(changes)})" if changes else "")
+        details = [f"{name}={value}" for name, value in sorted(self.config.env_kwargs.items())]
+        details += [f"{name} {value}" for v in self.config.variants for name, value in v.items()]
+        return self.config.env + (f" ({', '.join(details)})" if details else "")
+
+    def sibling(self, config: TaskConfig) -> "Task":
+        """The same environment with other arguments, without the cost of checking it."""
+        task = copy(self)
+        task.config = config
+        return task
 
     def make_env(self) -> gym.Env:
         """One environment exactly as Gymnasium makes it."""
         kwargs: dict[str, Any] = self.config.env_kwargs
-        return gym.make(self._spec or self.config.env, disable_env_checker=True, **kwargs)
+        with self._explained():
+            return gym.make(self._spec or self.config.env, disable_env_checker=True, **kwargs)
 
     def make_vector_env(self, count: int) -> VectorEnv:
         if self.atari:
@@ -61,6 +70,18 @@ class Task:
     def _make_boxed(self) -> gym.Env:
         env = self.make_env()
         return gym.wrappers.FlattenObservation(env) if self.layout.flattened else env
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(f"cannot make {self}: {first['loc'][0]}: {first['msg']}") from error
+        except (gym.error.Error, ImportError, TypeError, ValueError) as error:
+            raise InputError(f"cannot make environment {self}: {error}") from error
 
     def _spaces(self) -> tuple[gym.Space, gym.Space]:
         if self.atari:

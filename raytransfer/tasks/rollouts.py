@@ -1,6 +1,5 @@
 """Acting in a task: gathering memories and playing whole episodes."""
 
-import zlib
 from collections.abc import Callable
 from contextlib import closing
 
@@ -9,18 +8,13 @@ import numpy as np
 from raytransfer.config import EvaluationConfig
 from raytransfer.tasks.environments import Environments, Step, Task
 from raytransfer.tasks.memory import Memory, Recorder
+from raytransfer.tasks.seeds import derive_seed
 
 Policy = Callable[[np.ndarray], np.ndarray]
 """From a batch of states to action values. `None` in its place is the random policy."""
 
 # Enough to batch the network, and few enough to start quickly: an emulator takes 0.2 s.
 ENVS_AT_ONCE = 5
-
-
-def derive_seed(seed: int, purpose: str, index: int = 0) -> int:
-    """An independent seed for each purpose, so that scores never share one with training."""
-    sequence = np.random.SeedSequence([seed, zlib.crc32(purpose.encode()), index])
-    return int(sequence.generate_state(1)[0] >> 2)
 
 
 class Rollout:

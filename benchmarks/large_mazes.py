@@ -1,0 +1,53 @@
+"""`auto` on 100 unseen mazes, against Q-learning without transfer at its best settings."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pandas as pd
+
+import raytransfer as rt
+from benchmarks.dqn_throughput import on_ray
+from raytransfer.config_files import load_config
+
+CONFIG = load_config(Path(__file__).parents[1] / "tune_configs/lsm_large_mazes.yaml").model_dump()
+RATES = (0.15, 0.3, 0.5)
+
+
+def measure(scratch: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
+    def trials(name: str, overrides: list[str], **keys: object) -> pd.DataFrame:
+        table = rt.run(CONFIG | keys, overrides, out=scratch / name, quiet=True).trials()
+        # A target never solved counts all its steps, which flatters the methods that fail most.
+        return table.assign(steps=table["steps_to_90"].fillna(table["target_steps"]))
+
+    # Run first, so that the full library extends this one.
+    unrelated = trials("unrelated", [], source=CONFIG["source"][1], methods=["auto", "greedy"])
+    library = [str(scratch / "unrelated"), CONFIG["source"][0]]
+    tables = [trials("mixed", [], source=library, methods=["auto", "lsm"])]
+    plain = {"methods": ["greedy", "epsilon_greedy"], "explore_prob": [0.03, 0.1]}
+    for rate in RATES:
+        override = [f"learner.learning_rate={rate}"]
+        tables.append(trials(str(rate), override, source=str(scratch / "mixed"), **plain))
+    return pd.concat(tables), unrelated
+
+
+def main() -> None:
+    with TemporaryDirectory() as scratch, on_ray():
+        mixed, unrelated = measure(Path(scratch))
+    table = mixed.groupby(["method", "explore_prob", "learner.learning_rate"]).agg(
+        solved=("steps_to_90", "count"),
+        mean_steps=("steps", "mean"),
+        median_steps=("steps", "median"),
+        mean_return=("mean_return", "mean"),
+    )
+    print(f"Steps to 90% of the optimal return\n{table.round(1)}")
+    for column in ("mean_steps", "median_steps"):
+        best = table.loc[["greedy", "epsilon_greedy"], column].min()
+        print(f"auto needs {best / table.loc['auto', column].item():.1f}x fewer {column}")
+    returns = unrelated.pivot(index="target_index", columns="method", values="mean_return")
+    loss = returns["greedy"] - returns["auto"]
+    print(f"Unrelated library: mean loss {loss.mean():.2f}, worst {loss.max():.2f}")
+    print(f"  targets that lose over 0.2 (1% of the range of returns): {(loss > 0.2).sum()}")
+
+
+if __name__ == "__main__":
+    main()

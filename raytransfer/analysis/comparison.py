@@ -1,0 +1,40 @@
+"""Methods of a match run side by side, each against the best one without transfer."""
+
+from typing import Any
+
+import pandas as pd
+
+from raytransfer.analysis.statistics import mean_interval
+
+WITHOUT_TRANSFER = ("greedy", "epsilon_greedy")
+SETTING = ["method", "explore_prob"]
+
+
+def independent_unit(trials: pd.DataFrame) -> str:
+    """Intervals are over targets or over seeds, whichever are more, after averaging the other."""
+    return (
+        "seed" if trials["seed"].nunique() >= trials["target_index"].nunique() else "target_index"
+    )
+
+
+def compare_methods(trials: pd.DataFrame) -> dict[str, Any]:
+    """`methods`: mean return for each group of targets and setting, and its paired gain."""
+    rows = []
+    for target, group in trials.groupby("target", sort=False):
+        returns = group.pivot_table("mean_return", independent_unit(group), SETTING, sort=False)
+        plain = [setting for setting in returns if setting[0] in WITHOUT_TRANSFER]
+        baseline = returns[plain].mean().idxmax() if plain else None
+        for setting in returns:
+            row = {"target": target, **dict(zip(SETTING, setting, strict=True))}
+            row["mean_return"] = _estimate(returns[setting])
+            if baseline and setting not in plain:
+                row["baseline"] = (
+                    f"{baseline[0]} at {baseline[1]:g}" if baseline[1] else baseline[0]
+                )
+                row["gain"] = _estimate(returns[setting] - returns[baseline])
+            rows.append(row)
+    return {"methods": rows}
+
+
+def _estimate(values: pd.Series) -> list[float | None]:
+    return list(mean_interval(values.tolist()))

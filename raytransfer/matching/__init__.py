@@ -1,0 +1,1 @@
+"""Choosing among many source tasks, and learning with their help."""

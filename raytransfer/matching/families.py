@@ -1,0 +1,52 @@
+"""Families of tasks that differ in their environment's arguments."""
+
+import itertools
+import math
+import zlib
+from typing import Any
+
+import numpy as np
+
+from raytransfer.config import Family, Range, TaskConfig
+from raytransfer.errors import InputError
+from raytransfer.tasks.environments import Task
+
+MOST_TASKS = 200_000
+
+
+def family_size(family: Family) -> int:
+    lists = [values for values in family.vary.values() if isinstance(values, list)]
+    size = family.count or math.prod(map(len, lists))
+    if size > MOST_TASKS:
+        raise InputError(f"a family has at most {MOST_TASKS:,} tasks, not {size:,}")
+    return size
+
+
+def members(family: Family, seed: int, role: str) -> list[Task]:
+    """Lists are gone through in every combination, and ranges drawn from.
+
+    A larger count only adds tasks at the end. Sources and targets get different draws.
+    """
+    size = family_size(family)
+    lists = {key: values for key, values in family.vary.items() if isinstance(values, list)}
+    combinations = itertools.cycle(itertools.product(*lists.values()))
+    stream = f"{role} {family.env} {sorted(family.env_kwargs.items())}"
+    drawn = {
+        key: _draw(span, size, [seed, zlib.crc32(f"{stream} {key}".encode())])
+        for key, span in family.vary.items()
+        if isinstance(span, Range)
+    }
+    configs = []
+    for index, combination in zip(range(size), combinations, strict=False):
+        chosen = dict(zip(lists, combination, strict=True))
+        chosen |= {key: values[index] for key, values in drawn.items()}
+        configs.append(TaskConfig(env=family.env, env_kwargs=family.env_kwargs | chosen))
+    first = Task(configs[0])
+    return [first.sibling(config) for config in configs]
+
+
+def _draw(span: Range, count: int, seed: list[int]) -> list[Any]:
+    draws = np.random.default_rng(seed).random(count)
+    if isinstance(span.low, int) and isinstance(span.high, int):
+        return (span.low + (draws * (span.high - span.low + 1)).astype(int)).tolist()
+    return [float(f"{value:.6g}") for value in span.low + draws * (span.high - span.low)]

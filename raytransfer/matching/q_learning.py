@@ -1,0 +1,194 @@
+"""Q-learning on a table or RBF features, written once: compiled for our tasks, plain for others."""
+
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from numba import njit
+
+from raytransfer.errors import InputError
+from raytransfer.matching.features import Basis, encode
+from raytransfer.tasks.compiled import uncounted
+from raytransfer.tasks.worlds import World, reset, step
+
+NO_ADVICE = np.zeros((0, 0), np.float32)
+NO_LIMIT = 2**62
+
+
+class Rule(NamedTuple):
+    learning_rate: float
+    discount: float
+    explore_prob: float
+    max_steps: int
+    start_anywhere: bool = False
+
+
+class Experience(NamedTuple):
+    """A ring of transitions; `added` holds how many there have been."""
+
+    states: np.ndarray
+    next_states: np.ndarray
+    outcomes: np.ndarray
+    """(transitions, 3): the action, the reward, and whether the episode terminated."""
+    added: np.ndarray
+
+    @classmethod
+    def empty(cls, capacity: int, state_size: int) -> "Experience":
+        states = np.zeros((2, capacity, state_size))
+        return cls(states[0], states[1], np.zeros((capacity, 3)), np.zeros(1, np.int64))
+
+
+class Episodes(NamedTuple):
+    returns: np.ndarray
+    steps: np.ndarray
+
+
+@dataclass
+class Learner:
+    world: World
+    basis: Basis
+    weights: np.ndarray
+    rule: Rule
+    rng: np.random.Generator
+    experience: Experience
+
+    def run(
+        self, episodes: int, advice: np.ndarray | None = None, step_limit: int = NO_LIMIT
+    ) -> Episodes:
+        """Learn for `episodes`, or until one ends past `step_limit` steps.
+
+        Exploration is random, or with `advice` (a source's weights) follows it, as in Algorithm 2.
+        """
+        loop = _run.py_func if isinstance(self.world, gym.Env) else _run
+        advice = NO_ADVICE if advice is None else advice.copy()
+        played = Episodes(np.zeros(episodes), np.zeros(episodes, np.int64))
+        scratch = (
+            *np.zeros((2, self.basis.state_size)),
+            *np.zeros((2, len(self.basis.waves.phases)), np.float32),
+            np.zeros(len(self.weights), np.float32),
+        )
+        count = loop(
+            *(self.world, self.basis.waves, self.weights, advice, self.rule, self.experience),
+            *(self.rng, played, step_limit, scratch),
+        )
+        if not self.basis.tabular and not np.isfinite(self.weights).all():
+            raise InputError("Q-learning diverged; lower its learning_rate or discount")
+        return Episodes(played.returns[:count].copy(), played.steps[:count].copy())
+
+    def copy(self) -> "Learner":
+        """A learner that would do just the same from here, and remembers none of it."""
+        forgetful = Experience.empty(0, self.basis.state_size)
+        weights, rng = self.weights.copy(), deepcopy(self.rng)
+        return replace(self, weights=weights, rng=rng, experience=forgetful)
+
+
+def new_learner(
+    world: World, basis: Basis, actions: int, rule: Rule, seed: int, remembered: int = 0
+) -> Learner:
+    weights = np.zeros((actions, basis.features), np.float32)
+    experience = Experience.empty(remembered, basis.state_size)
+    return Learner(world, basis, weights, rule, np.random.default_rng(seed), experience)
+
+
+@uncounted
+def _evaluate(weights: np.ndarray, state: np.ndarray, features: np.ndarray, out: np.ndarray) -> Any:
+    """Write the action values into `out`, and give the best."""
+    best = np.float32(-np.inf)
+    for action in range(len(out)):
+        out[action] = (
+            _dot(weights, action, features) if len(features) else weights[action, int(state[0])]
+        )
+        best = max(best, out[action])
+    return best
+
+
+@njit(cache=True, fastmath=True)
+def _dot(weights: np.ndarray, action: int, features: np.ndarray) -> Any:
+    total = np.float32(0)
+    for feature in range(len(features)):
+        total += weights[action, feature] * features[feature]
+    return total
+
+
+@njit(cache=True, fastmath=True)
+def _add(weights: np.ndarray, action: int, features: np.ndarray, change: Any) -> None:
+    for feature in range(len(features)):
+        weights[action, feature] += change * features[feature]
+
+
+@uncounted
+def _pick(values: np.ndarray, best: Any, rng: Any) -> int:
+    """A best action, with ties broken at random."""
+    ties = 0
+    for action in range(len(values)):
+        ties += values[action] == best
+    rank = 0
+    if ties > 1:
+        rank = int(rng.random() * ties)
+    for action in range(len(values)):
+        rank -= values[action] == best
+        if rank < 0:
+            return action
+    return 0
+
+
+@uncounted
+def _run(
+    world: Any,
+    waves: Any,
+    weights: np.ndarray,
+    advice: np.ndarray,
+    rule: Rule,
+    experience: Experience,
+    rng: Any,
+    played: Episodes,
+    step_limit: int,
+    scratch: Any,
+) -> int:
+    returns, steps = played
+    state, before, features, features_before, values = scratch
+    states, next_states, outcomes, added = experience
+    for episode in range(len(returns)):
+        reset(world, state, rule.start_anywhere, rng)
+        encode(waves, state, features)
+        for _ in range(rule.max_steps):
+            if rule.explore_prob == 0 or rng.random() >= rule.explore_prob:
+                action = _pick(values, _evaluate(weights, state, features, values), rng)
+                value = values[action]
+            else:
+                if len(advice):
+                    action = _pick(values, _evaluate(advice, state, features, values), rng)
+                else:
+                    action = int(rng.random() * len(values))
+                _evaluate(weights, state, features, values)
+                value = values[action]
+
+            for axis in range(len(state)):
+                before[axis] = state[axis]
+            reward, terminated, truncated = step(world, state, action, rng)
+            if len(features):
+                features_before, features = features, features_before
+                encode(waves, state, features)
+            following = 0.0 if terminated else _evaluate(weights, state, features, values)
+            change = np.float32(rule.learning_rate * (reward + rule.discount * following - value))
+            if len(features):
+                _add(weights, action, features_before, change)
+            else:
+                weights[action, int(before[0])] += change
+
+            if len(outcomes):
+                row = added[0] % len(outcomes)
+                for axis in range(len(state)):
+                    states[row, axis], next_states[row, axis] = before[axis], state[axis]
+                outcomes[row, 0], outcomes[row, 1], outcomes[row, 2] = action, reward, terminated
+                added[0] += 1
+            returns[episode] += reward
+            steps[episode] += 1
+            if terminated or truncated:
+                break
+        step_limit -= steps[episode]
+        if step_limit <= 0:
+            return episode + 1
+    return len(returns)

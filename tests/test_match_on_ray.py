@@ -1,0 +1,90 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import raytransfer as rt
+from raytransfer.matching.methods import METHODS
+from raytransfer.runs.folder import RunFolder
+from raytransfer.tasks.maze import Maze
+
+pytestmark = pytest.mark.usefixtures("ray_running")
+MAZE = "raytransfer.envs:Maze-v0"
+FAMILY = {"env": MAZE, "vary": {"goal": {"low": 1, "high": 5}, "moved_seed": [0, 1, 2]}}
+CONFIG = {
+    "experiment": "match",
+    "source": FAMILY,
+    "target": {"name": "$NA<b>", "env": MAZE},
+    "methods": list(METHODS),
+    "explore_prob": [0.1, 0.3],
+    "seeds": 2,
+    "episodes": 200,
+}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return rt.run(CONFIG, out=tmp_path_factory.mktemp("match"))
+
+
+def test_a_row_for_each_method_setting_and_seed(run):
+    trials = run.trials()
+    assert len(trials) == len(trials.groupby(["method", "explore_prob", "seed"])) == 2 * (8 * 2 + 1)
+    assert set(trials.query("method == 'greedy'")["explore_prob"]) == {0}
+    assert set(trials["learner.discount"]) == {0.99}
+    assert trials.query("method == 'lsm'")["source"].str.contains("goal=").all()
+
+
+def test_the_best_trials_policy_reaches_the_goal(run):
+    env, policy = Maze(), run.policy()
+    cell, done = env.reset()[0], False
+    for _ in range(40):
+        if not done:
+            cell, _, done, *_ = env.step(policy([cell])[0].argmax())
+    assert cell == 99
+    assert run.evaluate().mean == pytest.approx(run.summary["score"])
+
+
+def test_the_report_has_its_figures_and_names_stay_text(run):
+    page = run.report().read_text()
+    assert page.count("data:image/png") == 4
+    assert "$NA&lt;b&gt;: auto at 0.1 gains" in page
+
+
+def test_a_stopped_run_carries_on_to_the_same_result(run, tmp_path, monkeypatch):
+    add_part = RunFolder.add_part
+
+    def fill_the_disk(folder, name, arrays):
+        if name == "trial_parts" and len(folder.read_parts(name)) == 3:
+            raise OSError("disk full")
+        add_part(folder, name, arrays)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="disk full"):
+        patch.setattr(RunFolder, "add_part", fill_the_disk)
+        rt.run(CONFIG, out=tmp_path)
+    pd.testing.assert_frame_equal(rt.run(CONFIG, out=tmp_path).trials(), run.trials())
+
+
+def test_a_library_is_extended_without_retraining(run, tmp_path):
+    larger = CONFIG | {"source": [str(run.path), FAMILY | {"count": 4}], "methods": ["auto"]}
+    plan = rt.check(larger)
+    assert plan.sources - len(plan.to_train) == 3
+    assert len(plan.to_train) == 1
+    before, after = (r.read_arrays("library") for r in (run, rt.run(larger, out=tmp_path)))
+    kept = np.isin(after["names"], before["names"])
+    assert np.array_equal(after["weights"][kept], before["weights"])
+    assert len(kept) == 4
+
+
+def test_a_deep_source_joins_through_its_q_values(tmp_path):
+    config = {
+        "experiment": "match",
+        "source": {"env": "toys:Corridor-v0", "trainer": "dqn"},
+        "target": {"env": "toys:Corridor-v0"},
+        "methods": ["lsm"],
+        "seeds": 1,
+        "episodes": 20,
+        "dqn": {"steps": 3000},
+        "dynamics": {"memory_steps": 200, "updates": 10},
+    }
+    (table,) = rt.run(config, out=tmp_path).read_arrays("library")["weights"]
+    np.testing.assert_allclose(table, rt.load_run(tmp_path / "sources/0").policy()(range(5)))
