@@ -9,7 +9,7 @@ from raytransfer.tasks.maze import Maze
 
 pytestmark = pytest.mark.usefixtures("ray_running")
 MAZE = "raytransfer.envs:Maze-v0"
-FAMILY = {"env": MAZE, "vary": {"goal": {"low": 1, "high": 5}, "moved_seed": [0, 1, 2]}}
+FAMILY = {"env": MAZE, "vary": {"goal": [1, 2, 3], "moved_seed": {"low": 0, "high": 9999}}}
 CONFIG = {
     "experiment": "match",
     "source": FAMILY,

@@ -1,9 +1,11 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from conftest import make_task
 
 from raytransfer import InputError
+from raytransfer.agents.networks import QNetwork
 from raytransfer.config import EvaluationConfig
 from raytransfer.tasks.environments import Environments
 from raytransfer.tasks.observations import Layout
@@ -46,6 +48,14 @@ def test_zoom_out_by_half_averages_blocks_inside_a_black_border():
 def test_layouts(shape, state_shape):
     space = gym.spaces.Box(0, 255, shape, np.uint8)
     assert Layout.of(space).states([space.sample()] * 2).shape == (2, *state_shape)
+
+
+@pytest.mark.parametrize("shape", [(1, 20, 23), (3, 32, 32), (4, 84, 84), (3, 64, 96)])
+def test_the_network_sees_every_corner_of_a_frame(shape):
+    torch.manual_seed(0)
+    states = (255 * torch.rand(8, *shape)).requires_grad_()
+    QNetwork(shape, 2)(states).sum().backward()
+    assert states.grad.abs().sum(dim=(0, 1)).min() > 0
 
 
 def test_float_channels_last_frames_become_byte_planes():

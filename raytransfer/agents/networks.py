@@ -60,7 +60,7 @@ class QNetwork(nn.Module):
             ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         else:
             encoder = nn.Sequential(nn.Flatten(), *_dense(state_shape[1]))
-        features = encoder(self.shrink(torch.zeros(1, *state_shape))).shape[1]
+        features = encoder(self._padded(self.shrink(torch.zeros(1, *state_shape)))).shape[1]
         self.trunk = nn.Sequential(*encoder, *_dense(features))
         self.head = nn.Linear(WIDTH, 1 + actions)
 
@@ -80,12 +80,19 @@ class QNetwork(nn.Module):
         return (shrunk - self.shrink(self.normaliser.background)).div_(self.normaliser.scale)
 
     def values(self, foreground: Tensor) -> Tensor:
-        hidden = self.trunk(foreground)
+        hidden = self.trunk(self._padded(foreground))
         # Gaps between actions are finer than bfloat16 resolves.
         with torch.autocast(hidden.device.type, enabled=False):
             output = self.head(hidden.float())
         advantages = output[:, 1:]
         return output[:, :1] + advantages - advantages.mean(dim=1, keepdim=True)
+
+    def _padded(self, foreground: Tensor) -> Tensor:
+        """The strides cover a side of 8 n + 2 pixels exactly, and would miss the rest of others."""
+        below, right = ((2 - side) % 8 for side in foreground.shape[-2:])
+        if self.pixels and (below or right):
+            return functional.pad(foreground, (0, right, 0, below))
+        return foreground
 
     def compress(self, frames: np.ndarray) -> np.ndarray:
         """Frames as replay stores them: already shrunk."""

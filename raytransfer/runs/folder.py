@@ -79,7 +79,6 @@ class RunFolder:
             dtype=dict.fromkeys(TEXT_COLUMNS, str),
             keep_default_na=False,
             na_values=[""],
-            float_precision="round_trip",
         )
         return self._read(f"{name}.csv", load) if self.has(f"{name}.csv") else pd.DataFrame()
 
