@@ -38,7 +38,7 @@ def load_config(config: ConfigLike, overrides: Sequence[str] = ()) -> Config:
     raw = deepcopy(dict(config)) if isinstance(config, Mapping) else _read(Path(config))
     for override in overrides:
         _apply(raw, override)
-    kind = str(raw.get("experiment"))
+    kind = str(raw.get("experiment")).lower()
     if kind not in EXPERIMENTS:
         given = f"unknown experiment {kind!r}" if "experiment" in raw else "no `experiment` key"
         raise InputError(f"{given}; {suggest(kind, EXPERIMENTS)}")
@@ -46,7 +46,7 @@ def load_config(config: ConfigLike, overrides: Sequence[str] = ()) -> Config:
         _set(raw, ["source", "env"], raw.pop("env"))
     model = EXPERIMENTS[kind]
     try:
-        return model.model_validate(raw)
+        return model.model_validate(raw | {"experiment": kind})
     except ValidationError as error:
         raise InputError("\n".join(_explain(model, item) for item in error.errors())) from None
 

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -73,6 +75,13 @@ def test_a_library_is_extended_without_retraining(run, tmp_path):
     kept = np.isin(after["names"], before["names"])
     assert np.array_equal(after["weights"][kept], before["weights"])
     assert len(kept) == 4
+
+
+def test_a_maze_file_is_found_by_its_relative_path(tmp_path):
+    (tmp_path / "maze.txt").write_text("S..\n#.G")
+    task = {"env": MAZE, "env_kwargs": {"file": os.path.relpath(tmp_path / "maze.txt")}}
+    config = CONFIG | {"source": task, "target": task, "methods": "auto", "explore_prob": 0}
+    assert rt.run(config, out=tmp_path / "run").summary["score"] == pytest.approx(9.8)
 
 
 def test_a_deep_source_joins_through_its_q_values(tmp_path):

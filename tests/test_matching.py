@@ -144,9 +144,12 @@ def test_bad_libraries_name_their_cause(tmp_path, arrays, message):
         rt.check(CONFIGS / "lsm_maze.yaml", [f"source={tmp_path}/a.npz"])
 
 
-def test_a_ragged_csv_and_rbf_weights_without_a_basis_are_refused(tmp_path):
+def test_odd_csv_rows_and_rbf_weights_without_a_basis_are_refused(tmp_path):
     (tmp_path / "a.csv").write_text("1,2,3,4,5,6\n1,2,3\n")
     with pytest.raises(rt.InputError, match="line 2 has 3 cells"):
+        import_library(tmp_path / "a.csv", Basis.table(3), 2, 0.9)
+    (tmp_path / "a.csv").write_text("one,1,2,3,4,5,6\nTotal,1,2,3,4,5,6\n")
+    with pytest.raises(rt.InputError, match="line 2 looks like a total"):
         import_library(tmp_path / "a.csv", Basis.table(3), 2, 0.9)
     np.save(tmp_path / "a.npy", np.ones((2, 400, 3)))
     with pytest.raises(rt.InputError, match="has no basis"):

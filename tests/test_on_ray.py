@@ -1,5 +1,7 @@
 """RLlib and Ray Train, on one real embedded Ray."""
 
+import signal
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -72,7 +74,9 @@ def test_two_train_workers_end_with_equal_weights(pong, pong_memory):
     start = Correspondence.starting_at(IDENTITY, pong.random_memory, pong_memory)
     problem = Problem(pong.q, pong.dynamics, pong.memory, pong.random_memory, pong_memory)
     settings, rows = CorrespondenceConfig(workers=2, updates=12), []
+    handler = signal.getsignal(signal.SIGINT)
     trained = train_correspondence(start, problem, LossConfig(), settings, 0, rows.append)
+    assert signal.getsignal(signal.SIGINT) is handler
     assert len(trained.digests) == 2
     assert len(set(trained.digests)) == 1
     assert [row["update"] for row in rows] == [10, 12]

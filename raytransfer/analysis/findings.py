@@ -42,7 +42,9 @@ def verdict(summary: Mapping[str, Any]) -> list[str]:
             f"{summary['copy_last_frame_error']:.3g} for copying the last frame.",
         ]
     if summary["recovered"] is None:
-        return ["The source is not clearly better than random play, so nothing could be recovered."]
+        return [
+            "No match is claimed: the source's own score is not clearly above random play here."
+        ]
     low, high = summary["recovered_interval"]
     opening = "Transfer" if summary["matched"] else "No correspondence was found. The best map"
     kept = {

@@ -15,7 +15,9 @@ from ray._private.utils import get_num_cpus
 
 from raytransfer.errors import InputError
 
-TRAIN_SETTINGS = {
+SETTINGS = {
+    # Relative paths in a config must mean the same in a trial as in the driver.
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
     # Each report from a Train worker waits for the controller's next poll.
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
     # These need the dashboard, and each starts another process.
@@ -45,7 +47,7 @@ def cluster_gpus() -> int:
 def connected(address: str | None, cpus: int, log: TextIO) -> Iterator[None]:
     """Be on Ray, with its log records in `log`. An embedded Ray offers at least `cpus` CPUs."""
     with ExitStack() as stack:
-        stack.enter_context(patch.dict(os.environ, TRAIN_SETTINGS))
+        stack.enter_context(patch.dict(os.environ, SETTINGS))
         _log_to(stack, log)
         if not ray.is_initialized():
             stack.callback(ray.shutdown)

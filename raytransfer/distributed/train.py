@@ -2,7 +2,9 @@
 
 import hashlib
 import ipaddress
-from collections.abc import Callable
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -59,7 +61,21 @@ def train_correspondence(
             scaling_config=ray.train.ScalingConfig(num_workers=settings.workers, use_gpu=use_gpu),
             run_config=ray.train.RunConfig(name="correspondence", storage_path=scratch),
         )
-        return trainer.fit().return_value
+        with _ordinary_interrupts():
+            return trainer.fit().return_value
+
+
+@contextmanager
+def _ordinary_interrupts() -> Iterator[None]:
+    """Train answers Ctrl-C by exiting with status 0, and leaves its handler in place after."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SystemExit:
+        raise KeyboardInterrupt from None
+    finally:
+        if signal.getsignal(signal.SIGINT) is not handler:
+            signal.signal(signal.SIGINT, handler)
 
 
 def _train_on_worker(config: dict[str, Any]) -> Trained:

@@ -106,6 +106,8 @@ def _read_csv(path: Path, width: int) -> dict[str, np.ndarray]:
                 f"line {reader.line_num} has {len(cells)} cells; the targets need {width} numbers "
                 "in every row, after a name or not"
             )
+        if named and cells[0].strip().casefold() in ("total", "totals", "grand total", "sum"):
+            raise InputError(f"line {reader.line_num} looks like a total; remove or rename it")
         try:
             rows.append(np.array(numbers[named:], float))
         except ValueError as error:
