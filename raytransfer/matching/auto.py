@@ -15,6 +15,7 @@ PROBE_EPISODES = 3
 PROBE_SHARE = 0.25
 RECENT_EPISODES = 10
 CLEAR_GAIN = 0.25
+PESSIMISM = 0.3
 UNEXPLAINED_SHARE = 0.5
 
 
@@ -26,14 +27,19 @@ def auto(attempt: Attempt) -> None:
     recent = [attempt.try_episode(own, SHORT_EPISODE)]
     # The level never falls, or merely failing sooner than an explorer would pass for a gain.
     level = own_level = recent[0]
+    start = own.experience.states[:1].copy()
     probed: set[int] = set()
     for episodes in attempt.rounds():
         for source in _shortlist(attempt):
             allowance = PROBE_SHARE * attempt.steps + SHORTLIST * SHORT_EPISODE
-            if attempt.left and attempt.probe_steps <= allowance and source not in probed:
+            affordable = attempt.left and attempt.probe_steps <= allowance
+            bar = level + CLEAR_GAIN * abs(level)
+            promise = own.basis.values(attempt.library.weights[source], start).max()
+            if affordable and promise > bar and source not in probed:
                 probed.add(source)
                 learner, returns = _probe(attempt, source, level)
-                if np.mean(returns) > level + CLEAR_GAIN * abs(level):
+                if np.mean(returns) > bar:
+                    _temper(learner)
                     attempt.learner, attempt.source = learner, source
                     recent, level = returns, float(np.mean(returns))
         recent = [*recent, *attempt.learn(episodes)][-RECENT_EPISODES:]
@@ -43,6 +49,15 @@ def auto(attempt: Attempt) -> None:
         elif len(recent) == RECENT_EPISODES and max(recent) < own_level:
             attempt.learner, attempt.source = own, None
             recent, level = [own_level], own_level
+
+
+def _temper(learner: Learner) -> None:
+    """Lower a table's values, so that what is tried rises above what is only inherited.
+
+    Otherwise the learner leaves a route that works to chase the source's promises elsewhere.
+    """
+    if learner.basis.tabular:
+        learner.weights -= PESSIMISM * np.ptp(learner.weights)
 
 
 def _shortlist(attempt: Attempt) -> list[int]:

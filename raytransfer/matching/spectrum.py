@@ -4,15 +4,19 @@ Its rows are the sources, then the targets. The sources' block is diagonal minus
 targets only border it.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from scipy import linalg
 from scipy.sparse.linalg import LinearOperator, eigsh
+from threadpoolctl import ThreadpoolController
 
 TIED = 1e-12
-ROWS_AT_ONCE = 4096
+ROWS_AT_ONCE = 1024
+# With a smaller factor, NumPy's and SciPy's thread pools only get in each other's way.
+THREADED_FROM = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,17 @@ def dense_embedding(joint: Joint, dimensions: int) -> np.ndarray:
 
 def structured_embedding(joint: Joint, dimensions: int) -> np.ndarray:
     """The same by shift-invert Lanczos, with the shift just under the wanted eigenvalues."""
+    threads = 1 if joint.source_factor.size < THREADED_FROM else None
+    with _thread_pools().limit(limits=threads, user_api="blas"):
+        return _lanczos(joint, dimensions)
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def _lanczos(joint: Joint, dimensions: int) -> np.ndarray:
     block = _near_shift(joint)
     count = len(joint.diagonal)
     while True:
@@ -94,21 +109,24 @@ class _ShiftedBlock:
     def __init__(self, joint: Joint, shift: float) -> None:
         self.shift, self.factor, self.weight = shift, joint.source_factor, 1 - joint.mu
         self.reciprocal = 1 / (joint.diagonal - shift)
-        capacitance = np.eye(self.factor.shape[1])
-        scales = np.sqrt(self.weight * self.reciprocal)[:, None]
-        for start in range(0, len(self.factor), ROWS_AT_ONCE):
-            rows = slice(start, start + ROWS_AT_ONCE)
-            scaled = self.factor[rows] * scales[rows]
-            capacitance -= scaled.T @ scaled
-        self.cholesky = np.linalg.cholesky(capacitance)
-
-    def solve_small(self, right: np.ndarray) -> np.ndarray:
-        return linalg.cho_solve((self.cholesky.T, False), right, check_finite=False)
+        coupling = _weighted_gram(self.factor, self.weight * self.reciprocal, np.float64)
+        self.cholesky = np.linalg.cholesky(np.eye(len(coupling)) - coupling)
 
     def solve(self, right: np.ndarray) -> np.ndarray:
         plain = self.reciprocal * right.T
-        correction = self.factor @ self.solve_small((plain @ self.factor).T)
-        return (plain + self.weight * self.reciprocal * correction.T).T
+        small = linalg.cho_solve((self.cholesky.T, False), (plain @ self.factor).T, False, False)
+        return (plain + self.weight * self.reciprocal * (self.factor @ small).T).T
+
+
+def _weighted_gram(factor: np.ndarray, weights: np.ndarray, dtype: type) -> np.ndarray:
+    """Z' diag(weights) Z, in pieces that stay in the cache."""
+    gram: np.ndarray = np.zeros((factor.shape[1], factor.shape[1]), dtype)
+    scales = np.sqrt(weights)[:, None]
+    for start in range(0, len(factor), ROWS_AT_ONCE):
+        rows = slice(start, start + ROWS_AT_ONCE)
+        scaled = np.multiply(factor[rows], scales[rows], dtype=dtype)
+        gram += scaled.T @ scaled
+    return gram
 
 
 def _near_shift(joint: Joint) -> _ShiftedBlock:
@@ -119,17 +137,17 @@ def _near_shift(joint: Joint) -> _ShiftedBlock:
     factor, weight = joint.source_factor, 1 - joint.mu
     # A is positive semi-definite, so the block's eigenvalues are all above this.
     floor = joint.diagonal.min() - weight - 1e-6
-    block = _ShiftedBlock(joint, floor)
     estimate = joint.diagonal.min()
-    if factor.shape[1]:
-        capacitance = block.cholesky @ block.cholesky.T
-        weakest = linalg.eigh(capacitance, subset_by_index=[0, 0], check_finite=False)[1][:, 0]
-        vector = block.reciprocal * (factor @ weakest)
-        energy = vector @ (joint.diagonal * vector) - weight * np.square(vector @ factor).sum()
-        estimate = min(estimate, energy / (vector @ vector))
+    if rank := factor.shape[1]:
+        # A Rayleigh quotient, at a rough guess of the eigenvector: single precision will do.
+        reciprocal = 1 / (joint.diagonal - floor)
+        coupling = _weighted_gram(factor, reciprocal, np.float32)
+        strongest = linalg.eigh(coupling, subset_by_index=[rank - 1] * 2, check_finite=False)[1]
+        vector = reciprocal * (factor @ strongest.sum(axis=1, dtype=float))
+        if vector.any():
+            energy = vector @ (joint.diagonal * vector) - weight * np.square(vector @ factor).sum()
+            estimate = min(estimate, energy / (vector @ vector))
     for caution in (0.01, 0.1):
-        try:
+        with suppress(np.linalg.LinAlgError):
             return _ShiftedBlock(joint, estimate - caution * (estimate - floor))
-        except np.linalg.LinAlgError:
-            continue
-    return block
+    return _ShiftedBlock(joint, floor)
