@@ -10,7 +10,6 @@ from ray.rllib.algorithms.dqn import DQN
 from ray.rllib.algorithms.dqn import DQNConfig as RLlibConfig
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
-from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
@@ -100,19 +99,15 @@ class FlatDQN(DQN):
         self.env_runner_group.foreach_env_runner_async("sample", kwargs=request)
 
     def _update(self) -> None:
-        size = self.settings.batch_size
-        transitions, weights, places = self.local_replay_buffer.sample(size)
-        columns = {**transitions._asdict(), "weights": weights}
-        batch = SampleBatch({name: torch.from_numpy(column) for name, column in columns.items()})
+        transitions, weights, places = self.local_replay_buffer.sample(self.settings.batch_size)
         self.updates += 1
         # The schedules follow updates, so they do not depend on the size of a fragment.
         step = self.settings.warmup_steps + int(self.updates * self.settings.steps_per_update)
-        self.learner_group.update(
-            batch=MultiAgentBatch({DEFAULT_MODULE_ID: batch}, size),
+        (result,) = self.learner_group.update(
+            batch={**transitions._asdict(), "weights": weights},
             timesteps={NUM_ENV_STEPS_SAMPLED_LIFETIME: step},
-            _no_metrics_reduce=True,
         )
-        td_errors = self.learner_group._learner.td_errors
+        td_errors = result["td_errors"]
         if not np.isfinite(td_errors).all():
             raise InputError("DQN diverged; lower dqn.learning_rate, or scale the rewards down")
         self.local_replay_buffer.prioritise(places, td_errors)

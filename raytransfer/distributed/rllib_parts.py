@@ -85,11 +85,19 @@ class QLearner(DQNTorchLearner):
         losses = torch.nn.functional.huber_loss(taken, targets, reduction="none")
         return (batch["weights"] * losses).mean()
 
-    def postprocess_gradients(self, gradients_dict: dict[Any, Tensor]) -> dict[Any, Tensor]:
-        return gradients_dict
-
-    def apply_gradients(self, gradients_dict: dict[Any, Tensor]) -> None:
-        self.get_optimizer().step()
+    def update(self, *, training_data: Any, timesteps: dict[str, int], **kwargs: Any) -> dict:
+        """One gradient step on one batch, without the stock loop's checks and bookkeeping."""
+        batch = {
+            name: torch.from_numpy(column).to(self.device)
+            for name, column in training_data.batch.items()
+        }
+        outputs = self.module[DEFAULT_MODULE_ID].forward_train(batch)
+        optimiser = self.get_optimizer()
+        optimiser.zero_grad()
+        self.compute_loss_for_module(batch=batch, fwd_out=outputs).backward()
+        optimiser.step()
+        self.after_gradient_based_update(timesteps=timesteps)
+        return {"td_errors": self.td_errors}
 
 
 class MemoryRunner(EnvRunner):
