@@ -1,7 +1,7 @@
 """Pong steps a second while learning: ours, stock RLlib DQN, and Stable-Baselines3.
 
-All three train the same network on batches of 64 every 16 steps, with 5-step returns, from the
-same 16 emulators in one batch. Each runs alone in a fresh process, and is timed after its warm-up.
+All three train the same network on batches of 64 every 16 steps, with 5-step returns, from 16
+emulators. Each runs alone in a fresh process, and is timed after its warm-up.
 """
 
 import multiprocessing
@@ -23,7 +23,7 @@ from raytransfer.tasks.rollouts import collect
 
 SETTINGS = DQNConfig(warmup_steps=1_000, replay_steps=20_000, clip_rewards=True)
 PONG = TaskConfig(env="ALE/Pong-v5")
-PEER_SECONDS = 40
+PEER_SECONDS = 20
 # Long enough for replay to fill and wrap around twice.
 OWN_STEPS = 66_000
 
@@ -76,11 +76,11 @@ def ours() -> dict[str, Any]:
     }
 
 
-def stock_rllib(runners: int) -> dict[str, Any]:
+def stock_rllib(runners: int, batched: bool) -> dict[str, Any]:
     from benchmarks.peers import build_rllib
 
     with on_ray():
-        algorithm = build_rllib(Task(PONG), SETTINGS, runners)
+        algorithm = build_rllib(SETTINGS, runners, batched)
         speed = rate(lambda: int(algorithm.train()["num_env_steps_sampled_lifetime"]))
         result = algorithm.train()
         algorithm.stop()
@@ -102,17 +102,18 @@ def alone(contender: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str
 
 
 def main() -> None:
-    print(f"Pong on {os.cpu_count()} CPUs\n{'':<36}{'steps/s':>8}{'ours is':>9}")
+    print(f"Pong on {os.cpu_count()} CPUs\n{'':<38}{'steps/s':>8}{'ours is':>9}")
     own = alone(ours)
-    print(f"{'raytransfer':<36}{own['rate']:>8,.0f}", flush=True)
+    print(f"{'raytransfer':<38}{own['rate']:>8,.0f}", flush=True)
     peers = {
-        "Stock RLlib DQN, one remote runner": (stock_rllib, 1),
-        "Stock RLlib DQN, local runner": (stock_rllib, 0),
-        "Stable-Baselines3 DQN": (stable_baselines,),
+        "Stock RLlib, remote runner": (stock_rllib, 1, False),
+        "Stock RLlib, local runner": (stock_rllib, 0, False),
+        "Stock RLlib, our emulator batch": (stock_rllib, 0, True),
+        "Stable-Baselines3, our emulator batch": (stable_baselines,),
     }
     for name, call in peers.items():
         speed = alone(*call)["rate"]
-        print(f"{name:<36}{speed:>8,.0f}{own['rate'] / speed:>8.1f}x", flush=True)
+        print(f"{name:<38}{speed:>8,.0f}{own['rate'] / speed:>8.1f}x", flush=True)
     print("Ours by quarter of the run:", ", ".join(f"{speed:,.0f}" for speed in own["quarters"]))
     print(f"Our replay: {own['bytes']:,.0f} bytes a step")
 

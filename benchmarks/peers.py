@@ -1,4 +1,4 @@
-"""Other libraries' DQN, given our network, emulators and settings but their own loops."""
+"""Other libraries' DQN, given our network and settings but their own loops."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from ray.rllib.algorithms.dqn import DQNConfig as RLlibConfig
 from ray.rllib.algorithms.dqn.torch.default_dqn_torch_rl_module import DefaultDQNTorchRLModule
 from ray.rllib.core.learner.utils import make_target_network
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.env.wrappers.atari_wrappers import wrap_atari_for_new_api_stack
 from ray.rllib.utils.schedules.scheduler import Scheduler
 from ray.tune import register_env
 from stable_baselines3 import DQN
@@ -45,21 +46,31 @@ class SameNetworkModule(DefaultDQNTorchRLModule):
         return {"qf_preds": self.target(batch["obs"])}
 
 
-def build_rllib(task: Task, settings: DQNConfig, runners: int) -> Any:
-    def make(config: dict[str, Any]) -> AtariVectorEnv:
+def documented_pong(config: dict[str, Any]) -> gym.Env:
+    """Pong under RLlib's own Atari wrappers, with its float frames laid out for our network."""
+    env = gym.make("ale_py:ALE/Pong-v5", frameskip=1, repeat_action_probability=0)
+    env = wrap_atari_for_new_api_stack(env, dim=84, framestack=4)
+    space = gym.spaces.Box(-1, 1, (4, 84, 84))
+    return gym.wrappers.TransformObservation(env, lambda frames: frames.transpose(2, 0, 1), space)
+
+
+def build_rllib(settings: DQNConfig, runners: int, batched: bool) -> Any:
+    """With `batched`, it gets our batch of emulators and their byte frames."""
+
+    def batched_pong(config: dict[str, Any]) -> AtariVectorEnv:
         return AtariVectorEnv("pong", settings.envs_per_runner, num_threads=1)
 
-    register_env("batched-pong", make)
+    register_env("pong", batched_pong if batched else documented_pong)
     # RLlib reckons this ratio as if the local runner sampled too.
     intensity = settings.batch_size / settings.steps_per_update / (runners + 1)
     config = (
         RLlibConfig()
-        .environment("batched-pong", disable_env_checking=True)
+        .environment("pong", disable_env_checking=True)
         .env_runners(
             num_env_runners=runners,
             num_envs_per_env_runner=settings.envs_per_runner,
             rollout_fragment_length=settings.fragment_length,
-            gym_env_vectorize_mode="vector_entry_point",
+            gym_env_vectorize_mode="vector_entry_point" if batched else "sync",
         )
         .training(
             train_batch_size_per_learner=settings.batch_size,
