@@ -39,7 +39,7 @@ def main() -> None:
         median_steps=("steps", "median"),
         mean_return=("mean_return", "mean"),
     )
-    print(f"Steps to 90% of the optimal return\n{table.round(1)}")
+    print(f"Steps to 90% of the optimal return\n{table.round(1).to_string()}")
     for column in ("mean_steps", "median_steps"):
         best = table.loc[["greedy", "epsilon_greedy"], column].min()
         print(f"auto needs {best / table.loc['auto', column].item():.1f}x fewer {column}")

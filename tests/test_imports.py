@@ -6,7 +6,7 @@ import importlib, pkgutil, sys
 sys.modules["ray"] = None
 import numpy, raytransfer
 
-for package in ("agents", "analysis", "correspondence", "runs", "tasks"):
+for package in ("agents", "analysis", "correspondence", "matching", "runs", "tasks"):
     path = importlib.import_module(f"raytransfer.{package}").__path__
     for module in pkgutil.iter_modules(path, f"raytransfer.{package}."):
         importlib.import_module(module.name)

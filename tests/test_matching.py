@@ -172,3 +172,19 @@ def test_odd_csv_rows_and_rbf_weights_without_a_basis_are_refused(tmp_path):
 def test_bad_match_settings_name_their_cause(override, message):
     with pytest.raises(rt.InputError, match=message):
         rt.check(CONFIGS / "lsm_maze.yaml", [override])
+
+
+def test_targets_learn_on_a_saved_basis_and_two_bases_do_not_mix(tmp_path):
+    for name in "ab":
+        basis = {"frequencies": np.full((2, 7), ord(name)), "phases": np.zeros(7)}
+        np.savez(tmp_path / name, weights=np.ones((2, 7, 3)), **basis)
+    config = CONFIGS / "lsm_mountain_car.yaml"
+    assert rt.check(config, [f"source={tmp_path}/a.npz"]).basis.features == 7
+    with pytest.raises(rt.InputError, match="another basis than the library before it"):
+        rt.check(config, [f"source=[{tmp_path}/a.npz, {tmp_path}/b.npz]"])
+
+
+def test_joining_drops_repeats_and_keeps_namesakes():
+    first = Library(TABLES[:2], np.array(["a", "b"]), Basis.table(2))
+    second = Library(TABLES[[0, 2]], np.array(["a", "b"]), Basis.table(2))
+    assert sorted(Library.joined([first, second]).names) == ["a", "b", "b'"]

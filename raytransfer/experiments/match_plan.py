@@ -123,7 +123,11 @@ def _add_saved(plan: MatchPlan, name: str) -> None:
     if (path / "library.npz").exists():
         path /= "library.npz"
     if path.suffix and not path.is_dir():
-        plan.imported.append(import_library(path, plan.basis, target.actions, discount))
+        library = import_library(path, plan.basis, target.actions, discount)
+        if plan.imported and library.basis != plan.basis:
+            raise InputError(f"{name} is on another basis than the library before it")
+        plan.basis = library.basis
+        plan.imported.append(library)
         return
     run = find_source(name)
     shape, actions = run.read_weights("q")[1].values()

@@ -16,14 +16,14 @@ TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
 def import_library(path: Path, basis: Basis, actions: int, discount: float) -> Library:
-    """Read `path` for targets on `basis`, or raise InputError saying why it does not fit them."""
+    """Read `path`, or say why it does not fit the targets. RBF weights bring their own basis."""
     arrays = _read(path, basis.features * actions)
     weights = arrays["weights"]
     if weights.dtype.kind not in "fiu":
         raise InputError(f"{path} must hold numbers, not {weights.dtype}")
     if not weights.size:
         raise InputError(f"{path} is an empty library: it holds no sources")
-    _check_basis(path, arrays, basis)
+    basis = _saved_basis(path, arrays, basis)
     if "discount" in arrays and arrays["discount"] != discount:
         raise InputError(
             f"{path} was trained with discount {arrays['discount']}, "
@@ -49,17 +49,21 @@ def import_library(path: Path, basis: Basis, actions: int, discount: float) -> L
     return Library(weights, names, basis)
 
 
-def _check_basis(path: Path, arrays: dict[str, np.ndarray], basis: Basis) -> None:
-    if not (set(Waves._fields) <= arrays.keys()):
-        if not basis.tabular:
-            raise InputError(
-                f"{path} has no basis, and RBF weights mean nothing without theirs: save "
-                "`frequencies` and `phases` beside `weights`, as a match run's library.npz does"
-            )
-        return
-    theirs = Basis(basis.features, Waves(*(arrays[name] for name in Waves._fields)))
-    if theirs != basis:
-        raise InputError(f"{path} is on another basis than the targets', which is {basis}")
+def _saved_basis(path: Path, arrays: dict[str, np.ndarray], targets: Basis) -> Basis:
+    saved = [np.asarray(arrays.get(name, []), np.float32) for name in Waves._fields]
+    frequencies, phases = (np.ascontiguousarray(array) for array in saved)
+    if not phases.size:
+        if targets.tabular:
+            return targets
+        raise InputError(
+            f"{path} has no basis, and RBF weights mean nothing without theirs: save "
+            "`frequencies` and `phases` beside `weights`, as a match run's library.npz does"
+        )
+    if targets.tabular or frequencies.shape != (targets.state_size, *phases.shape[-1:]):
+        raise InputError(f"{path} is on another basis than the targets need, which is {targets}")
+    if phases.ndim != 1 or not all(np.isfinite(array).all() for array in saved):
+        raise InputError(f"{path}: `frequencies` and `phases` must be a finite matrix and vector")
+    return Basis(len(phases), Waves(frequencies, phases))
 
 
 def _read(path: Path, width: int) -> dict[str, np.ndarray]:

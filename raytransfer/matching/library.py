@@ -34,9 +34,14 @@ class Library:
         """All the sources, in an order that depends on their weights alone."""
         if not any(len(part) for part in parts):
             raise InputError("the library of sources is empty")
-        names = np.concatenate([part.names for part in parts])
-        by_name = names.argsort(kind="stable")
-        names, weights = names[by_name], np.concatenate([part.weights for part in parts])[by_name]
+        rows: dict[str, np.ndarray] = {}
+        for part in parts:
+            for name, row in zip(part.names.tolist(), part.weights, strict=True):
+                # The same source met twice is kept once; another of the same name is marked.
+                while not np.array_equal(rows.setdefault(name, row), row):
+                    name += "'"
+        names = np.array(sorted(rows))
+        weights = np.stack([rows[name] for name in names.tolist()])
         order, _ = content_order(weights.reshape(len(names), -1))
         return cls(weights[order], names[order], parts[0].basis)
 
