@@ -102,6 +102,5 @@ def _save_structure(
         "targets": embedding.targets,
         "proximity": np.stack([(1 + library.cosines(weights)[shown]) / 2 for weights in targets]),
         "source_names": library.names[shown],
-        "target_groups": np.array(plan.groups[: len(targets)]),
     }
     folder.write_arrays("structure", structure)

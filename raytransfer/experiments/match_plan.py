@@ -4,10 +4,10 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from raytransfer.config import MatchExperiment, SourceExperiment, SourceFamily
+from raytransfer.config import MatchExperiment, SourceFamily
 from raytransfer.errors import InputError
 from raytransfer.experiments.library import find_source
-from raytransfer.experiments.plans import SourcePlan, check_memory, plan_source
+from raytransfer.experiments.plans import SourcePlan, check_memory, plan_source_for
 from raytransfer.matching.cases import Case, check_fits
 from raytransfer.matching.families import family_size, members
 from raytransfer.matching.features import Basis
@@ -145,8 +145,7 @@ def _add_saved(plan: MatchPlan, name: str) -> None:
 
 def _deep_plan(config: MatchExperiment, task: Task) -> SourcePlan:
     dqn = config.dqn.model_copy(update={"discount": config.learner.discount})
-    shared = {key: getattr(config, key) for key in ("seed", "dynamics", "evaluation")}
-    return plan_source(SourceExperiment(source=task.config, dqn=dqn, **shared))
+    return plan_source_for(config.model_copy(update={"dqn": dqn}), task.config)
 
 
 def _check_tasks(plan: MatchPlan, tasks: list[Task]) -> None:

@@ -11,7 +11,9 @@ from raytransfer.config import (
     ATARI_DQN_DEFAULTS,
     VECTOR_DQN_DEFAULTS,
     DQNConfig,
+    Experiment,
     SourceExperiment,
+    TaskConfig,
     TransferExperiment,
 )
 from raytransfer.errors import InputError
@@ -84,6 +86,12 @@ def plan_source(config: SourceExperiment) -> SourcePlan:
     return SourcePlan(config.model_copy(update={"dqn": dqn}), task)
 
 
+def plan_source_for(config: Experiment, task: TaskConfig) -> SourcePlan:
+    """A source that another experiment trains first, under the keys that all kinds share."""
+    shared = {key: getattr(config, key) for key in Experiment.model_fields}
+    return plan_source(SourceExperiment(source=task, **shared))
+
+
 def plan_transfer(config: TransferExperiment) -> TransferPlan:
     target = Task(config.target)
     source: Source | SourcePlan
@@ -91,8 +99,7 @@ def plan_transfer(config: TransferExperiment) -> TransferPlan:
         source = Source.load(find_source(config.source))
         shape, actions = source.q.state_shape, source.q.actions
     else:
-        shared = {key: getattr(config, key) for key in ("seed", "dqn", "dynamics", "evaluation")}
-        source = plan_source(SourceExperiment(source=config.source, **shared))
+        source = plan_source_for(config, config.source)
         config = config.model_copy(update={"dqn": source.config.dqn})
         shape, actions = source.task.layout.state_shape, source.task.actions
     if not (len(shape) == 3 and target.layout.pixels):

@@ -29,16 +29,16 @@ class Attempt:
     steps: int = 0
     probe_steps: int = 0
     solved_at: int | None = None
-    _history: list[Episodes] = field(default_factory=list)
-    _owed: tuple[float, int] = (0.0, 0)
+    _returns: list[np.ndarray] = field(default_factory=list)
+    _owed: float = 0.0
     _next_check: int = 0
 
     @property
     def left(self) -> int:
         return self.episodes - self.done
 
-    def history(self) -> Episodes:
-        return Episodes(*map(np.concatenate, zip(*self._history, strict=True)))
+    def returns(self) -> np.ndarray:
+        return np.concatenate(self._returns)
 
     def rounds(self) -> Iterator[int]:
         """Lengths of the stretches between matches, which grow as the target's values settle."""
@@ -64,7 +64,7 @@ class Attempt:
     def try_episode(self, learner: Learner, cap: int) -> float:
         """One episode of any learner, given up after `cap` steps.
 
-        An episode given up earns no credit: its steps and rewards are charged to the next one.
+        An episode given up earns no credit: its steps count, and the next one bears its losses.
         """
         rule = learner.rule
         learner.rule = rule._replace(max_steps=min(cap, rule.max_steps))
@@ -74,7 +74,7 @@ class Attempt:
         self.probe_steps += 0 if learner is self.learner else steps
         if steps == cap < rule.max_steps:
             self.steps += steps
-            self._owed = (self._owed[0] + min(total, 0), self._owed[1] + steps)
+            self._owed += min(total, 0)
         else:
             self._record(played)
         return total
@@ -82,7 +82,6 @@ class Attempt:
     def _record(self, played: Episodes) -> None:
         self.done += len(played.steps)
         self.steps += int(played.steps.sum())
-        played.returns[0] += self._owed[0]
-        played.steps[0] += self._owed[1]
-        self._owed = (0.0, 0)
-        self._history.append(played)
+        played.returns[0] += self._owed
+        self._owed = 0.0
+        self._returns.append(played.returns)

@@ -134,7 +134,7 @@ def run_case(env: gym.Env, library: Library, config: MatchExperiment, case: Case
     attempt = Attempt(learner, library, config.matching, config.episodes, rng, is_solved)
     find_method(case.method)(attempt)
 
-    returns = attempt.history().returns
+    returns = attempt.returns()
     weights, episodes = attempt.learner.weights, config.evaluation.episodes
     scores = greedy_returns(env, library.basis, weights, episodes, settings.max_steps, fresh_seed)
     row = {
