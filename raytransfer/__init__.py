@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from raytransfer.errors import InputError
+from raytransfer.errors import InputError, TrialsFailedError
 
 if TYPE_CHECKING:
     from raytransfer.experiments.checks import check
@@ -12,7 +12,15 @@ if TYPE_CHECKING:
     from raytransfer.matching.lsm import LatentStructureMatcher
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "LatentStructureMatcher", "Run", "check", "load_run", "run"]
+__all__ = [
+    "InputError",
+    "LatentStructureMatcher",
+    "Run",
+    "TrialsFailedError",
+    "check",
+    "load_run",
+    "run",
+]
 
 # Resolved on first use, because torch and Ray take seconds to import.
 _HOMES = {

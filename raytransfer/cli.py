@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import raytransfer
-from raytransfer.errors import InputError
+from raytransfer.errors import InputError, TrialsFailedError
 
 app = typer.Typer(
     help=raytransfer.__doc__,
@@ -21,21 +21,29 @@ ConfigFile = Annotated[Path, typer.Argument(help="An experiment's YAML file.", m
 Overrides = Annotated[
     list[str] | None, typer.Argument(help="Such as loss.cycle=10.", metavar="[KEY=VALUE]...")
 ]
+Address = Annotated[str | None, typer.Option(help="A Ray cluster: host:port, or auto.")]
 
 
 @app.command()
 def run(
     config: ConfigFile,
-    out: Annotated[str, typer.Option(help="The run's folder. The same command on it resumes.")],
+    out: Annotated[str, typer.Option(help="A folder or S3 URI. The same command on it resumes.")],
     overrides: Overrides = None,
-    address: Annotated[str | None, typer.Option(help="A Ray cluster: host:port, or auto.")] = None,
+    address: Address = None,
 ) -> None:
     """Run an experiment, then print its scores and the path of its report."""
     try:
         finished = raytransfer.run(config, overrides or (), out=out, address=address)
     except KeyboardInterrupt:
-        print("Stopped. The same command carries on from the last finished stage.", file=sys.stderr)
+        print("Stopped and saved. To resume, run the same command again.", file=sys.stderr)
         raise typer.Exit(130) from None
+    except TrialsFailedError:
+        _print_results(raytransfer.load_run(out))
+        raise
+    _print_results(finished)
+
+
+def _print_results(finished: "raytransfer.Run") -> None:
     from raytransfer.analysis.findings import scores, verdict
 
     page = finished.report()
@@ -48,9 +56,16 @@ def run(
 
 
 @app.command()
-def check(config: ConfigFile, overrides: Overrides = None) -> None:
+def check(
+    config: ConfigFile,
+    overrides: Overrides = None,
+    out: Annotated[str | None, typer.Option(help="Also check this folder or S3 URI.")] = None,
+    address: Address = None,
+) -> None:
     """Validate an experiment, and list its trials and resources. Starts no Ray."""
-    print("\n".join(raytransfer.check(config, overrides or ()).describe()))
+    print(
+        "\n".join(raytransfer.check(config, overrides or (), out=out, address=address).describe())
+    )
 
 
 @app.command()
@@ -69,18 +84,21 @@ def evaluate(
 @app.command()
 def report(
     runs: Annotated[list[str], typer.Argument(help="Run folders.", metavar="RUN...")],
-    out: Annotated[Path | None, typer.Option(help="By default, report in the first run.")] = None,
+    out: Annotated[str | None, typer.Option(help="By default, report in the first run.")] = None,
 ) -> None:
     """Write figures, tables and one HTML page. Starts no Ray."""
     from raytransfer.analysis.report import write_report
+    from raytransfer.runs.storage import place
 
     loaded = [raytransfer.load_run(path) for path in runs]
-    print(f"Report: {write_report(loaded, out or loaded[0].default_report_folder())}")
+    folder = place(out) if out else loaded[0].default_report_folder()
+    print(f"Report: {write_report(loaded, folder)}")
 
 
 @app.command("list")
 def list_parts() -> None:
     """List the bundled sources, variants, generators and matching methods."""
+    from raytransfer.correspondence.pair import GENERATORS
     from raytransfer.matching.methods import METHODS
     from raytransfer.runs.bundled import bundled_sources
     from raytransfer.tasks.variants import VARIANTS
@@ -94,7 +112,8 @@ def list_parts() -> None:
     for name, variant in VARIANTS.items():
         print(f"  {name:<16}{variant.__doc__}")
     print("Generators")
-    print(f"  {'warp':<16}An affine warp, a contrast and a learned residual.")
+    for name, generator in GENERATORS["fast"].items():
+        print(f"  {name:<16}{generator.__doc__}")
     print("Matching methods")
     for name, method in METHODS.items():
         print(f"  {name:<16}{method.__doc__}")
@@ -105,6 +124,6 @@ def main() -> None:
     sys.path.append(str(Path.cwd()))
     try:
         app(prog_name="raytransfer")
-    except (InputError, OSError) as error:
+    except (InputError, OSError, TrialsFailedError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

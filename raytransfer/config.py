@@ -53,7 +53,7 @@ class DQNConfig(Section):
     stop_score: float | None = None
     """Stop once the mean of the latest training episodes reaches this."""
     runners: int = Field(default=1, ge=1, le=1024)
-    """Remote EnvRunners, a CPU each."""
+    """Remote EnvRunners, a CPU each. A sweep's trial runs a single one itself."""
     envs_per_runner: int = Field(default=16, ge=1, le=1024)
     """Environments that a runner steps as one batch."""
     fragment_length: int = Field(default=32, ge=1, le=4096)
@@ -74,7 +74,7 @@ class DQNConfig(Section):
     """Adam's rate at the start. It falls linearly to a tenth at `steps`."""
     target_update_steps: int = Field(default=1_600, ge=1)
     """Environment steps between copies to the target network."""
-    explore_steps: int = Field(default=20_000, ge=1)
+    explore_steps: int = Field(default=20_000, ge=0)
     """Steps over which the chance of a random action falls from 1 to `explore_prob`."""
     explore_prob: Probability = 0.04
     """Chance of a random action after `explore_steps`."""
@@ -96,6 +96,29 @@ VECTOR_DQN_DEFAULTS: dict[str, Any] = {
     "target_update_steps": 500,
     "explore_prob": 0.02,
     "augmentation": 0.0,
+}
+
+
+class FinetuneConfig(DQNConfig):
+    """The `dqn` keys default to the values that trained the source."""
+
+    start: Literal["transfer", "source_q", "scratch"] = "transfer"
+    """Q_S through the frozen correspondence; or a baseline: Q_S on unmapped frames, or nothing."""
+    goal: float | None = None
+    """A score. With one, the run measures `steps_to_goal`."""
+    check_every: int = Field(default=20_000, ge=1)
+    """Steps between the evaluations that look for `goal`. Nothing is learned or chosen by them."""
+
+
+# A good policy is collapsed by exploring, by a high rate, and by learning from too few games.
+TRANSFERRED_DQN_DEFAULTS: dict[str, Any] = {
+    "steps": 100_000,
+    "envs_per_runner": 4,
+    "fragment_length": 128,
+    "warmup_steps": 10_000,
+    "learning_rate": 1e-4,
+    "explore_steps": 0,
+    "explore_prob": 0.01,
 }
 
 
@@ -128,24 +151,47 @@ class CorrespondenceConfig(Section):
     memory_steps: int = Field(default=5_000, ge=100, le=200_000)
     """Random-policy target steps to learn from."""
     selection_steps: int = Field(default=5_000, ge=0, le=200_000)
-    """The most target steps to spend on choosing by play. With none, the start is kept."""
+    """The most target steps for choosing among `warp` maps. With none, the start is kept."""
+    generator: str = "warp"
+    """A name from `raytransfer list`, or `module:name`."""
+    size: Literal["fast", "paper"] = "fast"
+    """With `paper`, the published networks and settings, which want a GPU."""
     align: bool = True
-    """Start from the blind affine alignment; otherwise from the identity."""
+    """Start `warp` from the blind affine alignment; otherwise from the identity."""
     updates: int = Field(default=200, ge=0)
     """Updates under the four-term loss."""
     batch_size: int = Field(default=4, ge=1, le=1024)
     """States from each task in an update, for each worker."""
     learning_rate: float = Field(default=1e-3, gt=0)
-    """Adam's rate for the generators. The discriminators' is four times this."""
+    """Adam's rate for the generators. At the `fast` size the discriminators' is twice this."""
+    play_every: int = Field(default=0, ge=0, multiple_of=10)
+    """Updates between rounds of target games, whose best map is kept. The paper's is 1,000."""
+    play_games: int = Field(default=5, ge=1, le=1000)
+    """Games in such a round."""
     workers: int = Field(default=1, ge=1, le=1024)
-    """Ray Train workers."""
+    """Ray Train workers. A sweep's trial does the work of a single one itself."""
     device: Device = "auto"
     """Where workers run; `auto` takes GPUs if the cluster has one for each."""
 
 
+# In place of the defaults above, which suit an aligned `warp`.
+FROM_LOSS_DEFAULTS: dict[str, dict[str, Any]] = {
+    "fast": {"align": False, "updates": 1_500, "batch_size": 1, "learning_rate": 4e-3},
+    "paper": {
+        "align": False,
+        "updates": 50_000,
+        "batch_size": 1,
+        "learning_rate": 2e-4,
+        "memory_steps": 10_000,
+    },
+}
+
+
 class Experiment(Section):
     seed: int = Field(default=0, ge=0, lt=2**31)
-    """Seed of everything random."""
+    """Seed of everything random; with several seeds, the first."""
+    checkpoint_seconds: float = Field(default=60, ge=0)
+    """The most training that a failure can cost. A run may resume with another value."""
     dqn: DQNConfig = DQNConfig()
     dynamics: DynamicsConfig = DynamicsConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
@@ -157,8 +203,7 @@ class SourceExperiment(Experiment):
     """The task to train on. A top-level `env` is short for `source.env`."""
 
 
-class TransferExperiment(Experiment):
-    experiment: Literal["transfer"] = "transfer"
+class TargetExperiment(Experiment):
     source: Annotated[Name | Annotated[TaskConfig, Tag("<section>")], NAME_OR_SECTION]
     """A bundled name, a source run's folder, or a task to train on first."""
     target: TaskConfig
@@ -167,15 +212,28 @@ class TransferExperiment(Experiment):
     correspondence: CorrespondenceConfig = CorrespondenceConfig()
 
 
+class TransferExperiment(TargetExperiment):
+    experiment: Literal["transfer"] = "transfer"
+
+
+class FinetuneExperiment(TargetExperiment):
+    experiment: Literal["finetune"] = "finetune"
+    finetune: FinetuneConfig = FinetuneConfig()
+
+
 class Range(Section):
     low: int | float
     high: int | float
     """Included. Between two integers, only integers are drawn."""
+    log: bool = False
+    """Draw the logarithm evenly."""
 
     @model_validator(mode="after")
     def _in_order(self) -> "Range":
         if self.low > self.high:
             raise ValueError("low should not exceed high")
+        if self.log and self.low <= 0:
+            raise ValueError("low should be above 0 on a log scale")
         return self
 
 
@@ -255,9 +313,31 @@ class MatchExperiment(Experiment):
     matching: MatchingConfig = MatchingConfig()
 
 
-Config = SourceExperiment | TransferExperiment | MatchExperiment
+class TuneConfig(Section):
+    samples: int = Field(default=1, ge=1)
+    """Draws from the sweep's ranges. Each is tried at every point of its lists."""
+    asha: bool = False
+    """Stop the training of trials that lag behind. They are still scored."""
+    grace: float = Field(default=0.25, gt=0, lt=1)
+    """The share of its training that every trial gets before ASHA may stop it."""
+
+
+class SweepKeys(Section):
+    """The keys that turn any experiment into a Ray Tune run."""
+
+    sweep: dict[str, Choices] = {}
+    """Dotted keys, each with a list to go through, or `{low, high}` to draw from."""
+    cases: dict[str, dict[str, JsonValue]] = {}
+    """Named sets of dotted keys that change together. Each is tried at every point of `sweep`."""
+    seeds: int = Field(default=1, ge=1)
+    """Seeds for each point, counting up from `seed`. A match runs its own within a trial."""
+    tune: TuneConfig = TuneConfig()
+
+
+Config = SourceExperiment | TransferExperiment | FinetuneExperiment | MatchExperiment
 EXPERIMENTS: dict[str, type[Config]] = {
     "source": SourceExperiment,
     "transfer": TransferExperiment,
+    "finetune": FinetuneExperiment,
     "match": MatchExperiment,
 }

@@ -4,16 +4,19 @@ import re
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
+from pydantic_core import to_jsonable_python
 
-from raytransfer.config import EXPERIMENTS, Config
+from raytransfer.config import EXPERIMENTS, Config, Experiment, SourceExperiment, SweepKeys
 from raytransfer.errors import InputError, suggest
+from raytransfer.sweeps import Sweep, sweep_points
 
 ConfigLike = str | Path | Mapping[str, Any]
 MAX_FILE_BYTES = 1 << 20
+M = TypeVar("M", bound=BaseModel)
 
 
 class _Loader(yaml.SafeLoader):
@@ -34,21 +37,59 @@ _Loader.add_implicit_resolver(
 )
 
 
-def load_config(config: ConfigLike, overrides: Sequence[str] = ()) -> Config:
+def load_config(config: ConfigLike, overrides: Sequence[str] = ()) -> Config | Sweep:
     raw = deepcopy(dict(config)) if isinstance(config, Mapping) else _read(Path(config))
+    raw["sweep"] = _swept_keys(raw.get("sweep"))
     for override in overrides:
         _apply(raw, override)
     kind = str(raw.get("experiment")).lower()
     if kind not in EXPERIMENTS:
         given = f"unknown experiment {kind!r}" if "experiment" in raw else "no `experiment` key"
         raise InputError(f"{given}; {suggest(kind, EXPERIMENTS)}")
-    if kind == "source" and "env" in raw:
+    raw["experiment"], model = kind, EXPERIMENTS[kind]
+    names = [name for name in SweepKeys.model_fields if name not in model.model_fields]
+    given_keys = {name: value for name in names if (value := raw.pop(name, None)) is not None}
+    keys = _validated(SweepKeys, given_keys)
+    if not (keys.sweep or keys.cases or keys.seeds > 1):
+        return _experiment(model, raw)
+    seed = _validated(Experiment, {"seed": raw.get("seed", 0)}).seed
+    trials = []
+    for point in sweep_points(keys, seed):
+        trial = deepcopy(raw)
+        changes = keys.cases.get(point.get("case", ""), {}) | point
+        # Whole sections first, so that they do not wipe out keys within them.
+        for key in sorted(changes.keys() - {"case"}):
+            _set(trial, key.split("."), deepcopy(changes[key]))
+        trials.append((point, _experiment(model, trial)))
+    written = to_jsonable_python(raw) | keys.model_dump(mode="json", include=set(names))
+    return Sweep(keys, written, trials)
+
+
+def _experiment(model: type[Config], raw: dict[str, Any]) -> Config:
+    if model is SourceExperiment and "env" in raw:
         _set(raw, ["source", "env"], raw.pop("env"))
-    model = EXPERIMENTS[kind]
+    return _validated(model, raw)
+
+
+def _validated(model: type[M], raw: dict[str, Any]) -> M:
     try:
-        return model.model_validate(raw | {"experiment": kind})
+        return model.model_validate(raw)
     except ValidationError as error:
         raise InputError("\n".join(_explain(model, item) for item in error.errors())) from None
+
+
+def _swept_keys(section: Any, prefix: str = "") -> dict[str, Any]:
+    """A sweep's keys in dotted form, however they were nested."""
+    if not isinstance(section, dict | None):
+        raise InputError("sweep: should hold lines such as `loss.cycle: [0, 1, 10]`")
+    flat: dict[str, Any] = {}
+    for key, value in (section or {}).items():
+        nested = isinstance(value, dict) and not value.keys() & {"low", "high"}
+        more = _swept_keys(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
+        if doubled := more.keys() & flat:
+            raise InputError(f"sweep: key {doubled.pop()!r} is given twice")
+        flat |= more
+    return flat
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -77,18 +118,34 @@ def _apply(raw: dict[str, Any], override: str) -> None:
     key, equals, text = override.partition("=")
     if not key or not equals:
         raise InputError(f"override {override!r} is not KEY=VALUE")
-    _set(raw, key.strip().split("."), _parse(text, f"override {override!r}"))
+    key, value = key.strip(), _parse(text, f"override {override!r}")
+    if key == "sweep":
+        raw["sweep"] = _swept_keys(value)
+    elif key.startswith("sweep."):
+        raw["sweep"] |= _swept_keys({key.removeprefix("sweep."): value})
+    else:
+        # The sweep would otherwise overwrite what was asked for.
+        raw["sweep"] = {k: v for k, v in raw["sweep"].items() if not f"{k}.".startswith(f"{key}.")}
+        _set(raw, key.split("."), value)
 
 
-def _set(raw: dict[str, Any], path: list[str], value: Any) -> None:
-    section = raw
-    for key in path[:-1]:
-        if key in ("source", "target") and isinstance(section.get(key), str):
-            section[key] = {"env": section[key]}
-        section = section.setdefault(key, {})
-        if not isinstance(section, dict):
-            raise InputError(f"cannot set {'.'.join(path)}: {key} holds no keys; set it whole")
-    section[path[-1]] = value
+def _set(section: Any, path: list[str], value: Any, depth: int = 0) -> None:
+    """A number in `path` is a place in a list."""
+    key: Any = path[depth]
+    if isinstance(section, list) and key.isdigit() and int(key) < len(section):
+        key = int(key)
+    elif not isinstance(section, dict):
+        raise InputError(
+            f"cannot set {'.'.join(path)}: {path[depth - 1]} has no {key}; set it whole"
+        )
+    if depth == len(path) - 1:
+        section[key] = value
+        return
+    if isinstance(section, dict):
+        section.setdefault(key, {})
+    if key in ("source", "target") and isinstance(section[key], str):
+        section[key] = {"env": section[key]}
+    _set(section[key], path, value, depth + 1)
 
 
 def _explain(model: type[BaseModel], error: Any) -> str:
@@ -96,7 +153,8 @@ def _explain(model: type[BaseModel], error: Any) -> str:
     path = [str(part) for part in error["loc"] if not str(part).startswith("<")]
     key = ".".join(path)
     if error["type"] == "extra_forbidden":
-        return f"unknown key {key!r}; {suggest(path[-1], _keys(model, path[:-1]))}"
+        known = {*_keys(model, path[:-1]), *_keys(SweepKeys, path[:-1])}
+        return f"unknown key {key!r}; {suggest(path[-1], known)}"
     if error["type"] == "missing":
         return f"missing key {key!r}"
     message = "should hold `key: value` lines" if error["type"] == "model_type" else error["msg"]

@@ -1,4 +1,4 @@
-"""The error that users see without a traceback."""
+"""The errors that users see without a traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,14 @@ from difflib import get_close_matches
 
 class InputError(ValueError):
     """A config, task or run folder cannot be used; the message names the cause."""
+
+
+class DivergedError(InputError):
+    """Training has reached NaN or infinity."""
+
+
+class TrialsFailedError(RuntimeError):
+    """Some of a sweep's trials failed or diverged. The others are saved, and `load_run` opens them."""
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

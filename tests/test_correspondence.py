@@ -12,7 +12,7 @@ from raytransfer.config import CorrespondenceConfig, LossConfig
 from raytransfer.correspondence.alignment import IDENTITY, align
 from raytransfer.correspondence.batches import gather
 from raytransfer.correspondence.dynamics import Dynamics, dynamics_errors, fit_dynamics
-from raytransfer.correspondence.generators import Correspondence
+from raytransfer.correspondence.pair import Correspondence
 from raytransfer.correspondence.learner import Problem, learn
 from raytransfer.correspondence.selection import choose_by_play, clearly_positive
 from raytransfer.tasks.rollouts import collect

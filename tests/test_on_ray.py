@@ -14,7 +14,7 @@ import raytransfer as rt
 from raytransfer.agents.networks import QNetwork, to_arrays
 from raytransfer.config import CorrespondenceConfig, DQNConfig, LossConfig
 from raytransfer.correspondence.alignment import IDENTITY
-from raytransfer.correspondence.generators import Correspondence
+from raytransfer.correspondence.pair import Correspondence
 from raytransfer.correspondence.learner import Problem, learn
 from raytransfer.distributed.dqn import build_dqn
 from raytransfer.distributed.train import train_correspondence

@@ -1,6 +1,7 @@
 """Q-networks: plain torch modules from states (pixels 0 to 255) to action values."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 
 import numpy as np
 import torch
@@ -13,6 +14,8 @@ from raytransfer.tasks.rollouts import Policy
 PIXEL_SCALE = 16.0
 POOLED_SIDE = 42
 WIDTH = 256
+# Smaller networks act faster on a CPU than their states reach a GPU.
+LARGE_FROM = 3_000_000
 
 
 class Normaliser(nn.Module):
@@ -119,11 +122,17 @@ def load_arrays(module: nn.Module, weights: dict[str, np.ndarray]) -> None:
     module.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
 
 
+def is_large(module: nn.Module) -> bool:
+    return sum(parameter.numel() for parameter in module.parameters()) >= LARGE_FROM
+
+
 def as_policy(module: nn.Module) -> Policy:
     """A CPU module as a function of NumPy states."""
+    device = "cuda" if is_large(module) and torch.cuda.is_available() else "cpu"
+    module = module if device == "cpu" else deepcopy(module).to(device)
 
     def policy(states: np.ndarray) -> np.ndarray:
         with torch.inference_mode():
-            return module(torch.from_numpy(states.astype(np.float32))).numpy()
+            return module(torch.from_numpy(states.astype(np.float32)).to(device)).cpu().numpy()
 
     return policy

@@ -1,7 +1,7 @@
 """A flat, prioritised replay buffer of n-step transitions."""
 
 from collections import deque
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -106,6 +106,22 @@ class ReplayBuffer:
         self._priorities[places] = priorities
         self._new_priority = float(priorities.max())
 
+    def state(self) -> dict[str, Any]:
+        """Everything, without copies, and without the frames that were never written."""
+        return vars(self) | {
+            "_rng": self._rng.bit_generator.state,
+            "_memory_starts": list(self._memory_starts),
+            "_frames": (len(self._frames), self._frames[: self._frames_added]),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._rng.bit_generator.state = state.pop("_rng")
+        size, written = state.pop("_frames")
+        self._frames = np.empty((size, *written.shape[1:]), written.dtype)
+        self._frames[: len(written)] = written
+        self._memory_starts = deque(state.pop("_memory_starts"))
+        vars(self).update(state)
+
     def _allocate(self, memory: Memory, rows: Transitions) -> None:
         self.capacity = max(self.capacity, len(memory))
         self._priorities = np.zeros(self.capacity)
@@ -113,4 +129,4 @@ class ReplayBuffer:
         expected = self.capacity * len(memory.frames) // len(memory)
         size = max(expected, 3 * memory.states.size)
         self._frames = np.empty((size, *memory.frames.shape[1:]), memory.frames.dtype)
-        self._rows = [np.empty((self.capacity, *part.shape[1:]), part.dtype) for part in rows]
+        self._rows = [np.zeros((self.capacity, *part.shape[1:]), part.dtype) for part in rows]

@@ -1,5 +1,8 @@
-"""Methods of a match run side by side, each against the best one without transfer."""
+"""Side by side: the methods of a match run, and the points of a sweep."""
 
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
@@ -7,6 +10,7 @@ import pandas as pd
 from raytransfer.analysis.statistics import mean_interval
 
 WITHOUT_TRANSFER = ("greedy", "epsilon_greedy")
+MOST_POINTS = 30
 SETTING = ["method", "explore_prob"]
 
 
@@ -34,6 +38,26 @@ def compare_methods(trials: pd.DataFrame) -> dict[str, Any]:
                 row["gain"] = _estimate(returns[setting] - returns[baseline])
             rows.append(row)
     return {"methods": rows}
+
+
+def compare_points(trials: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """The best points of a sweep first. Intervals are over seeds, or with one over its episodes."""
+    groups = defaultdict(list)
+    for trial in trials:
+        groups[trial["label"]].append(trial)
+    ranked = sorted(groups.items(), key=lambda item: -fmean(trial["score"] for trial in item[1]))
+    points = []
+    for label, group in ranked[:MOST_POINTS]:
+        first = group[0]
+        own = [first["score"], first.get("score_low"), first.get("score_high")]
+        score = mean_interval([trial["score"] for trial in group]) if len(group) > 1 else own
+        points.append({"label": label, "seeds": len(group), "score": list(score)})
+        if "goal" in first:
+            points[-1] |= {
+                "goal": first["goal"],
+                "steps_to_goal": [t.get("steps_to_goal") for t in group],
+            }
+    return points
 
 
 def _estimate(values: pd.Series) -> list[float | None]:

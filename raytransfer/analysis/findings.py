@@ -14,11 +14,20 @@ SCORES = {
         "random_score": "Random play",
         "source_score": "Agent on its own task",
     },
+    "finetune": {
+        "score": "After training",
+        "start_score": "Transferred, before training",
+        "no_transfer_score": "Source agent, no transfer",
+        "random_score": "Random play",
+        "source_score": "Source agent on its own task",
+    },
 }
 
 
 def scores(summary: Mapping[str, Any]) -> dict[str, Estimate]:
     """Each score measured so far, by its label."""
+    if "points" in summary:
+        return {point["label"]: Estimate(*point["score"]) for point in summary["points"]}
     if summary["experiment"] == "match":
         return {_label(row): Estimate(*row["mean_return"]) for row in summary.get("methods", [])}
     return {
@@ -30,6 +39,8 @@ def scores(summary: Mapping[str, Any]) -> dict[str, Estimate]:
 
 def verdict(summary: Mapping[str, Any]) -> list[str]:
     """The answer first, then what qualifies it."""
+    if "points" in summary:
+        return _sweep_verdict(summary)
     if not summary["finished"]:
         done = ", ".join(summary["stages"]) or "none"
         return [f"Unfinished. Stages done: {done}. The same run command carries on from there."]
@@ -41,21 +52,53 @@ def verdict(summary: Mapping[str, Any]) -> list[str]:
             f"Its environment model's mean error is {summary['dynamics_error']:.3g}, against "
             f"{summary['copy_last_frame_error']:.3g} for copying the last frame.",
         ]
+    lines = [_recovery(summary)]
+    if summary.get("diverged"):
+        lines.append("Training the map diverged; lower correspondence.learning_rate.")
+    if summary.get("kept") == "start":
+        lines.append("The starting map was kept: no trained one played clearly better.")
+    elif summary.get("selection_rewards"):
+        lines.append("The trained map was kept: it played clearly better than its start.")
+    if "goal" in summary:
+        lines.append(f"Target steps to {summary['goal']:+g}: {_steps(summary['steps_to_goal'])}.")
+    return lines
+
+
+def _recovery(summary: Mapping[str, Any]) -> str:
     if summary["recovered"] is None:
-        return [
-            "No match is claimed: the source's own score is not clearly above random play here."
-        ]
+        return "No match is claimed: the source's own score is not clearly above random play here."
     low, high = summary["recovered_interval"]
     opening = "Transfer" if summary["matched"] else "No correspondence was found. The best map"
-    kept = {
-        "start": "The starting map was kept: no trained one played clearly better.",
-        "trained": "The trained map was kept: it played clearly better than its start.",
-    }
-    return [
+    opening = "The trained agent" if summary["experiment"] == "finetune" else opening
+    return (
         f"{opening} recovered {summary['recovered']:.0%} [{low:.0%}, {high:.0%}] of the source's "
-        f"gain over random play, from {summary['target_steps']:,} target steps.",
-        kept[summary["kept"]],
+        f"gain over random play, from {summary['target_steps']:,} target steps."
+    )
+
+
+def _steps(steps: int | None) -> str:
+    return "not reached" if steps is None else f"{steps:,}"
+
+
+def _sweep_verdict(summary: Mapping[str, Any]) -> list[str]:
+    lines = []
+    if "score" in summary:
+        estimate = Estimate(summary["score"], *summary.get("score_interval", (None, None)))
+        lines.append(
+            f"The best trial, number {summary['best_trial']} ({summary['best_label']}), scores "
+            f"{estimate} on seeds that had no part in choosing it."
+        )
+    if "recovered" in summary:
+        lines.append(f"{_recovery(summary)} Those are the steps of all trials on its target.")
+    lines += [
+        f"Target steps to {point['goal']:+g} for {point['label']}: "
+        f"{'; '.join(map(_steps, point['steps_to_goal']))}."
+        for point in summary["points"]
+        if "goal" in point
     ]
+    counts = ", ".join(f"{count:,} {status}" for status, count in summary["trials"].items())
+    resume = "" if summary["finished"] else " Unfinished: the same run command carries on."
+    return [*lines, f"Trials: {counts}.{resume}"]
 
 
 def _label(row: Mapping[str, Any]) -> str:

@@ -3,7 +3,6 @@
 from base64 import b64encode
 from collections.abc import Sequence
 from io import BytesIO
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -13,13 +12,13 @@ from jinja2 import Environment, PackageLoader
 from raytransfer.analysis.animation import episode_gif
 from raytransfer.analysis.figures import figures
 from raytransfer.analysis.findings import scores, verdict
-from raytransfer.runs.files import write_atomically
 from raytransfer.runs.folder import RunFolder
+from raytransfer.runs.storage import Place, write_atomically
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def write_report(runs: Sequence[RunFolder], out: Path) -> Path:
+def write_report(runs: Sequence[RunFolder], out: Place) -> Place:
     prefixes = [f"{index}-" if len(runs) > 1 else "" for index in range(1, len(runs) + 1)]
     sections = [_section(run, out, prefix) for run, prefix in zip(runs, prefixes, strict=True)]
     trials = pd.concat([run.trials().assign(run=run.path.name) for run in runs])
@@ -32,7 +31,7 @@ def write_report(runs: Sequence[RunFolder], out: Path) -> Path:
     return page
 
 
-def _section(run: RunFolder, out: Path, prefix: str) -> dict[str, Any]:
+def _section(run: RunFolder, out: Place, prefix: str) -> dict[str, Any]:
     images = []
 
     def add(name: str, caption: str, kind: str, content: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Maps between the frames of two tasks."""
+"""Maps between the frames of two tasks, small enough to train on a CPU."""
 
 from collections.abc import Sequence
 
@@ -8,50 +8,43 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from raytransfer.agents.networks import Normaliser
-from raytransfer.correspondence.alignment import Alignment, invert, warp
+from raytransfer.correspondence.alignment import warp
 from raytransfer.correspondence.batches import gather
+from raytransfer.correspondence.rotation import Rotation
 from raytransfer.tasks.memory import Memory
 
+WIDTH = 16
 
-class WarpGenerator(nn.Module):
-    """An affine warp, a contrast and a small learned residual, the same for each frame.
 
-    It maps only what differs from the median frame, then lays that on the other task's median
-    frame. So walls stay sharp, and whatever one task crops or paints over is restored.
+class Generator(nn.Module):
+    """Maps what differs from the median frame, then lays that on the other task's median frame.
+
+    So walls stay sharp, and whatever one task crops or paints over is restored.
     """
 
     def __init__(self, input_shape: Sequence[int], output_shape: Sequence[int]) -> None:
         super().__init__()
         self.input, self.output = Normaliser(input_shape), Normaliser(output_shape)
-        self.theta = nn.Parameter(torch.eye(2, 3))
-        self.contrast = nn.Parameter(torch.ones(()))
-        # No biases, so an empty frame stays empty; a zero last layer, so it starts as the warp.
-        last = nn.Conv2d(16, 4, 1, bias=False)
-        nn.init.zeros_(last.weight)
-        self.residual = nn.Sequential(
-            nn.Conv2d(1, 16, 6, stride=2, padding=(3, 3), bias=False),
-            nn.LeakyReLU(0.2, inplace=True),
-            last,
-        ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.size = tuple(output_shape[1:])
+
+    def translate(self, frames: Tensor) -> Tensor:
+        """From (n, 1, height, width) to (n, 1, *self.size), with zero as the background."""
+        raise NotImplementedError
 
     def forward(self, states: Tensor) -> Tensor:
-        height, width = self.output.background.shape[1:]
-        foreground = self.input(states)
-        # Bicubic, since a second bilinear blur costs the agent small objects such as a ball.
-        frames = warp(foreground.flatten(0, 1)[None], self.theta[None], (height, width), "bicubic")
-        frames = self.contrast * frames.transpose(0, 1)
-        residual = functional.pixel_shuffle(self.residual(frames), 2)
-        frames = frames + residual[..., 1 : height + 1, 1 : width + 1]
-        return self.output.restore(frames.reshape(len(foreground), -1, height, width))
+        frames = self.translate(self.input(states).flatten(0, 1)[:, None])
+        return self.output.restore(frames.reshape(len(states), -1, *self.size))
 
-    @torch.no_grad()
-    def start(self, inputs: Memory, outputs: Memory, theta: Tensor, contrast: float) -> None:
+    def calibrate(self, inputs: Memory, outputs: Memory) -> None:
         self.input.calibrate(inputs)
         self.output.calibrate(outputs)
-        self.theta.copy_(theta)
-        self.contrast.fill_(contrast)
-        # A pixel lit half of the time, such as a score's, may be lit in one median and dark in the
-        # other. Its other quantiles still agree, and show the offset that this leaves.
+
+    @torch.no_grad()
+    def settle_background(self, inputs: Memory, outputs: Memory) -> None:
+        """A pixel lit half of the time may be lit in one task's median and dark in the other's.
+
+        Its other quantiles still agree, and show the offset that this leaves.
+        """
         mapped, real = self(_spread_states(inputs)).numpy(), _spread_states(outputs).numpy()
         levels = np.linspace(0.1, 0.9, 9)
         planes = slice(-1, None) if outputs.stacked else slice(None)
@@ -63,22 +56,78 @@ def _spread_states(memory: Memory) -> Tensor:
     return gather(memory, np.linspace(0, len(memory) - 1, 200).astype(int)).states
 
 
-class Correspondence(nn.Module):
-    """The pair of generators of eq. 3."""
+class WarpGenerator(Generator):
+    """An affine warp, a contrast and a learned residual, started from an alignment."""
 
-    def __init__(self, source_shape: Sequence[int], target_shape: Sequence[int]) -> None:
-        super().__init__()
-        self.arguments = {"source_shape": list(source_shape), "target_shape": list(target_shape)}
-        self.to_source = WarpGenerator(target_shape, source_shape)
-        self.to_target = WarpGenerator(source_shape, target_shape)
+    def __init__(self, input_shape: Sequence[int], output_shape: Sequence[int]) -> None:
+        super().__init__(input_shape, output_shape)
+        self.theta = nn.Parameter(torch.eye(2, 3))
+        self.contrast = nn.Parameter(torch.ones(()))
+        # A zero last layer, so that it starts as the warp.
+        last = nn.Conv2d(WIDTH, 4, 1, bias=False)
+        nn.init.zeros_(last.weight)
+        self.residual = _HalfSizeBranch(last)
 
-    @classmethod
-    def starting_at(cls, alignment: Alignment, source: Memory, target: Memory) -> "Correspondence":
-        pair = cls(source.background.shape, target.background.shape)
-        pair.to_source.start(target, source, alignment.theta, alignment.contrast)
-        pair.to_target.start(source, target, invert(alignment.theta), 1 / alignment.contrast)
-        return pair
+    def translate(self, frames: Tensor) -> Tensor:
+        # Bicubic, since a second bilinear blur costs the agent small objects such as a ball.
+        frames = warp(frames.transpose(0, 1), self.theta[None], self.size, "bicubic")
+        frames = self.contrast * frames.transpose(0, 1)
+        return frames + self.residual(frames)
 
-    def target_q(self, source_q: nn.Module) -> nn.Module:
-        """Eq. 9: the target's action values are the source's, at the corresponding state."""
-        return nn.Sequential(self.to_source, source_q)
+
+class ResNetGenerator(Generator):
+    """A residual network that starts from random weights. It cannot move things far."""
+
+    def __init__(self, input_shape: Sequence[int], output_shape: Sequence[int]) -> None:
+        super().__init__(input_shape, output_shape)
+        # Zero, since a skip of one would start at the identity.
+        self.skip = nn.Parameter(torch.zeros(()))
+        last = nn.Conv2d(WIDTH, 4, 1, bias=False)
+        nn.init.normal_(last.weight, std=0.02)
+        self.branch = _HalfSizeBranch(last)
+
+    def translate(self, frames: Tensor) -> Tensor:
+        frames = resized(frames, self.size)
+        return self.skip * frames + self.branch(frames)
+
+
+class RotationGenerator(Generator):
+    """One learned angle, chosen by loss among many starts."""
+
+    def __init__(self, input_shape: Sequence[int], output_shape: Sequence[int]) -> None:
+        super().__init__(input_shape, output_shape)
+        self.rotation = Rotation(self.size)
+
+    def translate(self, frames: Tensor) -> Tensor:
+        return self.rotation(frames)
+
+
+class ResNetRotationGenerator(ResNetGenerator):
+    """The residual network, then the learned angle."""
+
+    def __init__(self, input_shape: Sequence[int], output_shape: Sequence[int]) -> None:
+        super().__init__(input_shape, output_shape)
+        self.rotation = Rotation(self.size)
+
+    def translate(self, frames: Tensor) -> Tensor:
+        return self.rotation(super().translate(frames))
+
+
+class _HalfSizeBranch(nn.Sequential):
+    """Down to half size, through `layers`, and up again. No biases: an empty frame stays empty."""
+
+    def __init__(self, *layers: nn.Module) -> None:
+        first = nn.Conv2d(1, WIDTH, 6, stride=2, padding=3, bias=False)
+        super().__init__(first, nn.LeakyReLU(0.2, inplace=True), *layers)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, frames: Tensor) -> Tensor:
+        height, width = frames.shape[2:]
+        full = functional.pixel_shuffle(super().forward(frames), 2)
+        return full[..., 1 : height + 1, 1 : width + 1]
+
+
+def resized(images: Tensor, size: Sequence[int]) -> Tensor:
+    if images.shape[2:] == tuple(size):
+        return images
+    return functional.interpolate(images, tuple(size), mode="bilinear")

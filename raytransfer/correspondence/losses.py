@@ -44,10 +44,6 @@ def model_loss(
 
 
 def total_loss(terms: dict[str, Tensor], weights: LossConfig) -> Tensor:
-    """Eq. 8."""
-    return (
-        terms["adversarial"]
-        + weights.cycle * terms["cycle"]
-        + weights.q * terms["q"]
-        + weights.model * terms["model"]
-    )
+    """Eq. 8. A term without weight may be missing."""
+    weighted = (weight * terms[name] for name, weight in weights if weight)
+    return sum(weighted, terms["adversarial"])

@@ -1,7 +1,6 @@
 """Many tiny jobs on Ray, in batches so that its overhead is paid seldom."""
 
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
 import ray
@@ -9,7 +8,10 @@ from ray import tune
 from ray.exceptions import RayTaskError
 
 from raytransfer.distributed.relay import relay
+from raytransfer.distributed.runtime import in_worker, node_name
+from raytransfer.distributed.storage import RETRIES, ray_storage
 from raytransfer.errors import InputError
+from raytransfer.runs.storage import Place
 
 BATCHES_PER_CPU = 4
 MOST_PER_BATCH = 500
@@ -19,7 +21,7 @@ R = TypeVar("R")
 
 def in_batches(jobs: Sequence[T]) -> list[Sequence[T]]:
     """Dealt out in turn, so that slow and quick jobs mix."""
-    cpus = int(ray.cluster_resources().get("CPU", 1))
+    cpus = 1 if in_worker() else int(ray.cluster_resources().get("CPU", 1))
     count = min(len(jobs), max(BATCHES_PER_CPU * cpus, -(-len(jobs) // MOST_PER_BATCH)))
     return [jobs[start::count] for start in range(count)]
 
@@ -42,15 +44,20 @@ def tune_batches(
     work: Callable[[Any, Sequence[T]], tuple[dict[str, float], R]],
     shared: Any,
     jobs: Sequence[T],
-    receive: Callable[[R], None],
-    storage: Path,
+    receive: Callable[[R, str], None],
+    storage: Place,
 ) -> None:
     """`work(shared, batch)` as Tune trials, each reading `shared` from the object store.
 
-    It gives metrics for Tune and a result for `receive`. A failure is raised after the rest finish.
+    It gives metrics for Tune, and a result that `receive` gets with the node's name. A failure is
+    raised after the rest finish. Within a trial, the batches run in turn.
     """
     batches = in_batches(jobs)
-    with relay(receive) as results:
+    if in_worker():
+        for batch in batches:
+            receive(work(shared, batch)[1], node_name())
+        return
+    with relay(lambda message: receive(*message)) as results:
         trainable = tune.with_parameters(
             _trial, work=work, shared=shared, batches=batches, results=results
         )
@@ -59,7 +66,7 @@ def tune_batches(
             param_space={"batch": tune.grid_search(list(range(len(batches))))},
             tune_config=tune.TuneConfig(reuse_actors=True),
             run_config=tune.RunConfig(
-                name=storage.name, storage_path=str(storage.parent), verbose=0
+                **ray_storage(storage), failure_config=tune.FailureConfig(RETRIES), verbose=0
             ),
         ).fit()
     if grid.errors:
@@ -71,7 +78,7 @@ def tune_batches(
 
 def _trial(config: dict[str, int], work: Any, shared: Any, batches: Any, results: Any) -> Any:
     metrics, result = work(shared, batches[config["batch"]])
-    results.put(result)
+    results.put((result, node_name()))
     return metrics
 
 

@@ -1,11 +1,12 @@
 """RLlib's DQN Algorithm with a flat replay buffer and sampling that overlaps learning."""
 
-from collections import deque
+import time
 from copy import deepcopy
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
+import tree
 from ray.rllib.algorithms.dqn import DQN
 from ray.rllib.algorithms.dqn import DQNConfig as RLlibConfig
 from ray.rllib.core import DEFAULT_MODULE_ID
@@ -16,14 +17,14 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from raytransfer.agents.networks import QNetwork, to_arrays
 from raytransfer.agents.replay import ReplayBuffer
 from raytransfer.config import DQNConfig
-from raytransfer.distributed.rllib_parts import MemoryRunner, QLearner, QModule
-from raytransfer.errors import InputError
+from raytransfer.distributed.rllib_parts import Fragment, MemoryRunner, QLearner, QModule
+from raytransfer.distributed.runtime import has_gpu, in_worker
+from raytransfer.errors import DivergedError
 from raytransfer.hardware import keep_freed_memory
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.memory import Memory
 from raytransfer.tasks.seeds import derive_seed
 
-RETURN_WINDOW = 16
 # The span of the weight average, as a share of the whole run.
 AVERAGED_SHARE = 0.02
 
@@ -40,7 +41,10 @@ class FlatDQN(DQN):
         torch.manual_seed(config.env_config["seed"])
         super().setup(config)
         self.env_steps = self.updates = 0
-        self.latest_returns: deque[float] = deque(maxlen=RETURN_WINDOW)
+        self.games: list[dict[str, float]] = []
+        """Each training episode's return, and the steps taken when it was heard of."""
+        self.runner_nodes: set[str] = set()
+        self._local_fragments: dict[int, Fragment | Exception] = {}
         self._average: AveragedModel | None = None
 
     @property
@@ -63,30 +67,67 @@ class FlatDQN(DQN):
 
     def training_step(self) -> None:
         runners = self.env_runner_group
-        if not runners.num_in_flight_async_reqs():
+        if not (self._local_fragments or runners.num_in_flight_async_reqs()):
             self._request_fragments()
-        fragments = dict(runners.fetch_ready_async_reqs(timeout_seconds=None))
-        for fragment in fragments.values():
+        ready = self._local_fragments or dict(runners.fetch_ready_async_reqs(timeout_seconds=None))
+        self._local_fragments = {}
+        fragments = []
+        for _, fragment in sorted(ready.items()):
             if isinstance(fragment, Exception):
                 raise fragment
-        steps = sum(len(memory) for memory, _ in fragments.values())
+            fragments.append(fragment)
+        if not fragments:
+            # Every runner has died, and RLlib is starting them again.
+            time.sleep(0.2)
+            return
+        steps = sum(len(fragment.memory) for fragment in fragments)
         self.env_steps += steps
         if self.env_steps < self.settings.steps:
             self._request_fragments()
-        for runner in sorted(fragments):
-            memory, returns = fragments[runner]
+        for memory, returns, node in fragments:
             self.local_replay_buffer.add(memory)
-            self.latest_returns.extend(returns)
+            self.games += [{"env_steps": self.env_steps, "return": each} for each in returns]
+            self.runner_nodes.add(node)
         self.metrics.log_value(
             (ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME), steps, reduce="lifetime_sum"
         )
         due = (self.env_steps - self.settings.warmup_steps) / self.settings.steps_per_update
         while self.updates + 1 <= due:
             self._update()
+        self._averaged().update_parameters(self.network)
+
+    def _averaged(self) -> AveragedModel:
         if self._average is None:
-            decay = np.exp(-steps / (AVERAGED_SHARE * self.settings.steps))
+            settings = self.settings
+            steps = (
+                settings.runners * settings.envs_per_runner * self.config.rollout_fragment_length
+            )
+            decay = np.exp(-steps / (AVERAGED_SHARE * settings.steps))
             self._average = AveragedModel(self.network, multi_avg_fn=get_ema_multi_avg_fn(decay))
-        self._average.update_parameters(self.network)
+        return self._average
+
+    def state(self) -> dict[str, Any]:
+        """All that training needs to carry on, which RLlib's own checkpoints are not."""
+        replay = self.local_replay_buffer.state()
+        return {
+            "counts": (self.env_steps, self.updates),
+            "parts": [part.state_dict() for part in self._parts()],
+            "replay": _convert(np.ndarray, torch.from_numpy, replay),
+            "random": torch.get_rng_state(),
+        }
+
+    def restore_state(self, state: dict[str, Any]) -> None:
+        self.env_steps, self.updates = state["counts"]
+        for part, saved in zip(self._parts(), state["parts"], strict=True):
+            part.load_state_dict(saved)
+        self.local_replay_buffer.restore(
+            _convert(torch.Tensor, torch.Tensor.numpy, state["replay"])
+        )
+        torch.set_rng_state(state["random"])
+
+    def _parts(self) -> list[Any]:
+        optimiser = self.learner_group._learner.get_optimizer()
+        return [self.network, self.get_module().target, self._averaged(), optimiser]
 
     def _request_fragments(self) -> None:
         settings = self.settings
@@ -95,8 +136,12 @@ class FlatDQN(DQN):
             "explore_prob": np.interp(
                 self.env_steps, [0, settings.explore_steps], [1, settings.explore_prob]
             ),
+            "env_steps": self.env_steps,
         }
-        self.env_runner_group.foreach_env_runner_async("sample", kwargs=request)
+        if self.config.num_env_runners:
+            self.env_runner_group.foreach_env_runner_async("sample", kwargs=request)
+        else:
+            self._local_fragments = {0: self.env_runner.sample(**request)}
 
     def _update(self) -> None:
         transitions, weights, places = self.local_replay_buffer.sample(self.settings.batch_size)
@@ -109,14 +154,25 @@ class FlatDQN(DQN):
         )
         td_errors = result["td_errors"]
         if not np.isfinite(td_errors).all():
-            raise InputError("DQN diverged; lower dqn.learning_rate, or scale the rewards down")
+            raise DivergedError("DQN diverged; lower its learning_rate, or scale the rewards down")
         self.local_replay_buffer.prioritise(places, td_errors)
 
 
-def build_dqn(task: Task, settings: DQNConfig, random_memory: Memory, seed: int) -> FlatDQN:
-    """The Algorithm, with its runners started."""
+def _convert(kind: type, convert: Any, structure: Any) -> Any:
+    return tree.map_structure(lambda x: convert(x) if isinstance(x, kind) else x, structure)
+
+
+def build_dqn(
+    task: Task,
+    settings: DQNConfig,
+    random_memory: Memory | None,
+    seed: int,
+    start: QNetwork | None = None,
+) -> FlatDQN:
+    """The Algorithm, with its runners started. `random_memory` gives the network's background."""
+    is_local = in_worker() and settings.runners == 1
     model = {"augmentation": settings.augmentation}
-    use_gpu = settings.device != "cpu" and torch.cuda.is_available()
+    use_gpu = settings.device != "cpu" and has_gpu()
     rate = settings.learning_rate
     config = (
         RLlibConfig(FlatDQN)
@@ -126,10 +182,10 @@ def build_dqn(task: Task, settings: DQNConfig, random_memory: Memory, seed: int)
         )
         .env_runners(
             env_runner_cls=MemoryRunner,
-            num_env_runners=settings.runners,
+            num_env_runners=0 if is_local else settings.runners,
             num_envs_per_env_runner=settings.envs_per_runner,
             rollout_fragment_length=max(settings.fragment_length, settings.n_step),
-            create_local_env_runner=False,
+            create_local_env_runner=is_local,
             merge_env_runner_states=False,
             broadcast_env_runner_states=False,
         )
@@ -143,10 +199,15 @@ def build_dqn(task: Task, settings: DQNConfig, random_memory: Memory, seed: int)
             train_batch_size_per_learner=settings.batch_size,
             target_network_update_freq=settings.target_update_steps,
         )
+        # A runner's node may take long to come back.
+        .fault_tolerance(num_consecutive_env_runner_failures_tolerance=2**31)
         .rl_module(rl_module_spec=RLModuleSpec(QModule, model_config=model))
         .reporting(min_sample_timesteps_per_iteration=min(2_000, settings.steps))
     )
     algorithm = config.build_algo()
     for network in (algorithm.network, algorithm.get_module().target):
-        network.normaliser.calibrate(random_memory)
+        if start:
+            network.load_state_dict(start.state_dict())
+        if random_memory:
+            network.normaliser.calibrate(random_memory)
     return algorithm

@@ -1,29 +1,27 @@
-"""Playing a task on whichever CPUs are free."""
+"""Playing a task on whichever CPUs are free. A trial plays on its own."""
 
-from collections.abc import Iterator
-from concurrent.futures import Future
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, TypeVar
 
 import ray
 from torch import nn
 
-from raytransfer.agents.networks import as_policy
+from raytransfer.agents.networks import as_policy, is_large
 from raytransfer.config import EvaluationConfig
+from raytransfer.distributed.runtime import in_worker
 from raytransfer.hardware import keep_freed_memory
 from raytransfer.tasks.environments import Task
-from raytransfer.tasks.memory import Memory
-from raytransfer.tasks.rollouts import collect, episode_batches, play
+from raytransfer.tasks.rollouts import Played, episode_batches, play
+
+T = TypeVar("T")
 
 
-@ray.remote
-def _play(task: Task, q: nn.Module | None, settings: EvaluationConfig, seed: int) -> list[float]:
-    keep_freed_memory()
-    return play(task, None if q is None else as_policy(q), settings, seed)
-
-
-def collect_remotely(*arguments: Any) -> Future[Memory]:
-    """`collect`, in a worker."""
-    return ray.remote(collect).remote(*arguments).future()
+def begin(work: Callable[..., T], *arguments: Any, gpus: int = 0) -> Callable[[], T]:
+    """Start `work`, and give a function that waits for it. In a worker, that function does it."""
+    if in_worker():
+        return partial(work, *arguments)
+    return partial(ray.get, ray.remote(num_gpus=gpus)(work).remote(*arguments))
 
 
 class Games:
@@ -32,12 +30,21 @@ class Games:
     def __init__(
         self, task: Task, q: nn.Module | None, settings: EvaluationConfig, seed: int
     ) -> None:
-        self.episodes = settings.episodes
-        shared = ray.put(q)
+        self.episodes, self.steps = settings.episodes, 0
+        gpus = int(q is not None and is_large(q) and "GPU" in ray.cluster_resources())
+        shared = q if in_worker() else ray.put(q)
         self._batches = [
-            _play.remote(task, shared, *batch) for batch in episode_batches(settings, seed)
+            begin(_play, task, shared, *batch, gpus=gpus)
+            for batch in episode_batches(settings, seed)
         ]
 
     def __iter__(self) -> Iterator[float]:
-        for batch in self._batches:
-            yield from ray.get(batch)
+        for wait in self._batches:
+            returns, steps = wait()
+            self.steps += steps
+            yield from returns
+
+
+def _play(task: Task, q: nn.Module | None, settings: EvaluationConfig, seed: int) -> Played:
+    keep_freed_memory()
+    return play(task, None if q is None else as_policy(q), settings, seed)

@@ -5,13 +5,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
+import ray
 from ray.util.queue import Queue
+
+from raytransfer.distributed.runtime import on_node
 
 
 @contextmanager
 def relay(receive: Callable[[Any], None]) -> Iterator[Queue]:
     """Whatever a worker puts in the queue is passed to `receive`, in a thread of the driver."""
-    queue = Queue(actor_options={"num_cpus": 0})
+    # Beside the listener, so that it outlives any other node.
+    queue = Queue(actor_options=on_node(ray.get_runtime_context().get_node_id()))
 
     def listen() -> None:
         while (item := queue.get()) is not None:

@@ -2,7 +2,7 @@
 
 import traceback
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -19,6 +19,7 @@ from torch import Tensor
 
 from raytransfer.agents.augmentation import Augmenter
 from raytransfer.agents.networks import QNetwork, as_policy, load_arrays
+from raytransfer.distributed.runtime import node_name
 from raytransfer.hardware import keep_freed_memory, mixed_precision
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.memory import Memory
@@ -26,6 +27,13 @@ from raytransfer.tasks.rollouts import Rollout
 from raytransfer.tasks.seeds import derive_seed
 
 Batch = dict[str, Tensor]
+
+
+class Fragment(NamedTuple):
+    memory: Memory
+    returns: list[float]
+    """Of the episodes that ended in it."""
+    node: str
 
 
 class QModule(TorchRLModule, QNetAPI, TargetNetworkAPI):
@@ -108,18 +116,20 @@ class MemoryRunner(EnvRunner):
         keep_freed_memory()
         self.task: Task = config.env_config["task"]
         spec = config.get_rl_module_spec(spaces=self.get_spaces(), inference_only=True)
-        self.module: QModule = spec.build()
-        seed = derive_seed(config.env_config["seed"], "training", self.worker_index)
-        self.rollout = Rollout(self.task, config.num_envs_per_env_runner, seed)
+        # A local runner must leave the learner's random numbers as a remote one would.
+        with torch.random.fork_rng(devices=[]):
+            self.module: QModule = spec.build()
+        self.rollout: Rollout | None = None
+        self.node = node_name()
 
     def sample(
-        self, *, weights: dict[str, np.ndarray], explore_prob: float
-    ) -> tuple[Memory, list[float]] | Exception:
-        """One fragment, and the returns of the episodes that ended in it."""
+        self, *, weights: dict[str, np.ndarray], explore_prob: float, env_steps: int
+    ) -> Fragment | Exception:
         network = self.module.network
         load_arrays(network, weights)
         length = self.config.rollout_fragment_length
         try:
+            self.rollout = self.rollout or self._start(env_steps)
             memory = self.rollout.record(as_policy(network), explore_prob, length)
         except Exception as error:
             # If raised, RLlib would restart this runner and meet the same fault for ever.
@@ -127,10 +137,16 @@ class MemoryRunner(EnvRunner):
             return error
         rewards = memory.rewards.clip(-1, 1) if self.config.clip_rewards else memory.rewards
         memory = replace(memory, frames=network.compress(memory.frames), rewards=rewards)
-        return memory, self.rollout.pop_returns()
+        return Fragment(memory, self.rollout.pop_returns(), self.node)
+
+    def _start(self, env_steps: int) -> Rollout:
+        """A runner that joins late, after a failure, must not replay the first one's episodes."""
+        purpose = f"training from {env_steps}" if env_steps else "training"
+        seed = derive_seed(self.config.env_config["seed"], purpose, max(self.worker_index, 1))
+        return Rollout(self.task, self.config.num_envs_per_env_runner, seed)
 
     def get_spaces(self) -> dict[str, tuple[gym.Space, gym.Space]]:
-        states = gym.spaces.Box(-np.inf, np.inf, self.task.layout.state_shape)
+        states = gym.spaces.Box(-np.inf, np.inf, self.task.state_shape)
         spaces: tuple[gym.Space, gym.Space] = (states, gym.spaces.Discrete(self.task.actions))
         return {INPUT_ENV_SPACES: spaces, "__env_single__": spaces, DEFAULT_MODULE_ID: spaces}
 
@@ -138,7 +154,8 @@ class MemoryRunner(EnvRunner):
         """Nothing to restore in a restarted runner: weights come with each request."""
 
     def assert_healthy(self) -> None:
-        assert len(self.rollout.envs.states) == self.config.num_envs_per_env_runner
+        assert self.module
 
     def stop(self) -> None:
-        self.rollout.close()
+        if self.rollout:
+            self.rollout.close()

@@ -2,15 +2,18 @@
 
 import logging
 import os
+import site
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 from unittest.mock import patch
 
 import ray
-from ray._private import node, ray_constants
+import torch
+from ray._private import node as ray_node
+from ray._private import ray_constants
 from ray._private.utils import get_num_cpus
 
 from raytransfer.errors import InputError
@@ -18,11 +21,13 @@ from raytransfer.errors import InputError
 SETTINGS = {
     # Relative paths in a config must mean the same in a trial as in the driver.
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
-    # Each report from a Train worker waits for the controller's next poll.
+    # Train notices that its workers are done only at its next poll.
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
     # These need the dashboard, and each starts another process.
     "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    # Only some of a trial's reports have a score for ASHA.
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
 }
 EMBEDDED_SETTINGS = {
     ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
@@ -39,8 +44,29 @@ def driver_threads(worker_cpus: int) -> int:
     return min(max(local_cpus() - worker_cpus, 1), 8)
 
 
-def cluster_gpus() -> int:
-    return int(ray.cluster_resources().get("GPU", 0))
+def in_worker() -> bool:
+    """A worker has been given its CPU, and does its work itself."""
+    return ray.get_runtime_context().worker.mode == ray.WORKER_MODE
+
+
+def has_gpu() -> bool:
+    """Whether this process may use one."""
+    return bool(ray.get_gpu_ids()) if in_worker() else torch.cuda.is_available()
+
+
+def node_name() -> str:
+    """This node's address, with its id if another node has the same."""
+    own, address = ray.get_runtime_context().get_node_id(), ray.util.get_node_ip_address()
+    addresses = {
+        node["NodeID"]: node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]
+    }
+    address = addresses.pop(own, address)
+    return f"{address} {own[:8]}" if address in addresses.values() else address
+
+
+def on_node(node_id: str) -> dict[str, Any]:
+    """Options that put a light task or actor on one node, however busy it is."""
+    return {"num_cpus": 0, "label_selector": {"ray.io/node-id": node_id}}
 
 
 @contextmanager
@@ -65,9 +91,28 @@ def _join(address: str) -> None:
             "`ray job submit --working-dir . -- python -m raytransfer run ...`"
         )
     try:
-        ray.init(address, configure_logging=False)
+        # A job has uploaded its working folder already.
+        in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+        uploads = None if in_job else {"py_modules": _uninstalled_modules()}
+        ray.init(address, configure_logging=False, runtime_env=uploads)
     except ConnectionError as error:
         raise InputError(f"no Ray cluster answers at {address}: {error}") from error
+
+
+def _uninstalled_modules() -> list[str]:
+    """What has been imported from outside Python's own folders, such as a user's environments."""
+    homes = [Path(home) for home in (sys.prefix, sys.base_prefix, site.getusersitepackages())]
+    specs = (
+        getattr(sys.modules[name], "__spec__", None)
+        for name in list(sys.modules)
+        if "." not in name and name != "__main__"
+    )
+    files = {Path(spec.origin) for spec in specs if spec and spec.has_location}
+    return sorted(
+        str(file.parent if file.name == "__init__.py" else file)
+        for file in files
+        if file.suffix == ".py" and not any(map(file.is_relative_to, homes))
+    )
 
 
 def _start_embedded(stack: ExitStack, cpus: int) -> None:
@@ -77,7 +122,7 @@ def _start_embedded(stack: ExitStack, cpus: int) -> None:
     # Read when Ray was imported. Left on, Ray listens on the routable address.
     stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
     # Even with the dashboard off, its process starts and queries cloud metadata addresses.
-    with patch.object(node.Node, "start_api_server"):
+    with patch.object(ray_node.Node, "start_api_server"):
         ray.init("local", num_cpus=cpus, include_dashboard=False, configure_logging=False)
 
 

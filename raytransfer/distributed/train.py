@@ -1,107 +1,101 @@
-"""The correspondence loop on Ray Train's TorchTrainer."""
+"""A correspondence loop on Ray Train's TorchTrainer."""
 
-import hashlib
 import ipaddress
-import signal
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+import os
+import zlib
+from collections.abc import Callable
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
+from unittest.mock import patch
 
-import numpy as np
 import ray
 import ray.train
 import torch
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
-from torch import nn
+from ray.util.placement_group import PlacementGroup
+from torch import Tensor
 
-from raytransfer.agents.networks import to_arrays
-from raytransfer.config import CorrespondenceConfig, LossConfig
-from raytransfer.correspondence.generators import Correspondence
-from raytransfer.correspondence.learner import Problem, Worker, learn
+from raytransfer.correspondence.learner import Worker
 from raytransfer.distributed.relay import relay
 from raytransfer.distributed.rendezvous import LoopbackTorchConfig
-from raytransfer.distributed.runtime import cluster_gpus
+from raytransfer.distributed.runtime import SETTINGS, node_name
+from raytransfer.distributed.storage import RETRIES, ray_storage
 from raytransfer.hardware import keep_freed_memory
+from raytransfer.runs.storage import Place
+
+T = TypeVar("T")
+Emit = Callable[[Any], None]
 
 
-class Trained(NamedTuple):
-    weights: dict[str, np.ndarray]
-    digests: list[str]
-    """Of each worker's final weights."""
+class _Trainer(TorchTrainer):
+    def _register_sigint_handler(self, controller: Any) -> None:
+        """Train's own would abort without saving, and exit with status 0."""
+
+    def _create_default_callbacks(self) -> list[Any]:
+        """Train's cleaner of placement groups needs the dashboard; `release_workers` does not."""
+        callbacks = super()._create_default_callbacks()
+        return [each for each in callbacks if "PlacementGroupCleaner" not in type(each).__name__]
 
 
-def train_correspondence(
-    start: Correspondence,
-    problem: Problem,
-    weights: LossConfig,
-    settings: CorrespondenceConfig,
-    seed: int,
-    on_metrics: Callable[[dict[str, float]], None],
-) -> Trained:
-    """Train a copy of `start`. Nothing passes through storage, so nodes need share none."""
-    use_gpu = settings.device == "cuda" or (
-        settings.device == "auto" and cluster_gpus() >= settings.workers
-    )
+def train_on_workers(
+    loop: Callable[[Worker, Emit], T], workers: int, use_gpu: bool, receive: Emit, storage: Place
+) -> list[tuple[str, T]]:
+    """Each worker's node and what `loop` gave there. If one dies, all start `loop` again."""
     backend = "nccl" if use_gpu else "gloo"
+    resources = {"CPU": 1, "GPU": int(use_gpu), "memory": _mark(storage)}
     # Train hands metrics to the driver only at the end, and only those with a checkpoint.
-    with TemporaryDirectory() as scratch, relay(on_metrics) as metrics:
+    with TemporaryDirectory() as scratch, relay(receive) as queue, patch.dict(os.environ, SETTINGS):
         if ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:
-            group = LoopbackTorchConfig(backend, meeting_file=str(Path(scratch, "rendezvous")))
+            group = LoopbackTorchConfig(backend, meeting_folder=scratch)
         else:
             group = TorchConfig(backend)
-        trainer = TorchTrainer(
+        trainer = _Trainer(
             _train_on_worker,
-            train_loop_config={
-                "arguments": ray.put((start, problem, weights, settings, seed)),
-                "metrics": metrics,
-            },
+            train_loop_config={"loop": ray.put(loop), "queue": queue},
             torch_config=group,
-            scaling_config=ray.train.ScalingConfig(num_workers=settings.workers, use_gpu=use_gpu),
-            run_config=ray.train.RunConfig(name="correspondence", storage_path=scratch),
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=workers, use_gpu=use_gpu, resources_per_worker=resources
+            ),
+            run_config=ray.train.RunConfig(
+                **ray_storage(storage), failure_config=ray.train.FailureConfig(RETRIES)
+            ),
         )
-        with _ordinary_interrupts():
+        try:
             return trainer.fit().return_value
+        except KeyboardInterrupt:
+            release_workers(storage)
+            raise
 
 
-@contextmanager
-def _ordinary_interrupts() -> Iterator[None]:
-    """Train answers Ctrl-C by exiting with status 0, and leaves its handler in place after."""
-    handler = signal.getsignal(signal.SIGINT)
-    try:
-        yield
-    except SystemExit:
-        raise KeyboardInterrupt from None
-    finally:
-        if signal.getsignal(signal.SIGINT) is not handler:
-            signal.signal(signal.SIGINT, handler)
+def release_workers(storage: Place) -> None:
+    """Free the CPUs of a trainer whose driver has died, which Ray holds until the job ends."""
+    for name, group in ray.util.placement_group_table().items():
+        if group["state"] != "REMOVED" and group["bundles"][0].get("memory") == _mark(storage):
+            identity = ray.PlacementGroupID(bytes.fromhex(name))
+            ray.util.remove_placement_group(PlacementGroup(identity))
 
 
-def _train_on_worker(config: dict[str, Any]) -> Trained:
+def _mark(storage: Place) -> int:
+    """Train's placement groups have no name, so an odd few megabytes tell ours apart."""
+    return 2 + zlib.crc32(str(storage).encode()) % 2**25
+
+
+def _train_on_worker(config: dict[str, Any]) -> list[Any]:
     keep_freed_memory()
-    pair, problem, weights, settings, seed = ray.get(config["arguments"])
-    rank = ray.train.get_context().get_world_rank()
-    worker = Worker(rank, get_device(), _average_gradients)
-    for row in learn(pair, problem, weights, settings, seed, worker):
-        ray.train.report(row)
-        if rank == 0:
-            config["metrics"].put(row)
-    trained = to_arrays(pair)
-    digest = hashlib.sha256(b"".join(array.tobytes() for array in trained.values())).hexdigest()
-    digests = [""] * settings.workers
-    torch.distributed.all_gather_object(digests, digest)
-    return Trained(trained, digests)
+    context = ray.train.get_context()
+    worker = Worker(context.get_world_rank(), get_device(), _average)
+    result = ray.get(config["loop"])(worker, config["queue"].put)
+    results = [None] * context.get_world_size()
+    torch.distributed.all_gather_object(results, (node_name(), result))
+    return results
 
 
-def _average_gradients(parameters: list[nn.Parameter]) -> None:
-    """One message for all gradients. DDP's hooks do not suit networks called several times."""
+def _average(tensors: list[Tensor]) -> None:
+    """One message for all. DDP's hooks do not suit networks that are called several times."""
     workers = torch.distributed.get_world_size()
     if workers == 1:
         return
-    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
-    flat = torch.cat([gradient.flatten() for gradient in gradients]) / workers
+    flat = torch.cat([tensor.flatten() for tensor in tensors]) / workers
     torch.distributed.all_reduce(flat)
-    parts = flat.split([gradient.numel() for gradient in gradients])
-    for gradient, mean in zip(gradients, parts, strict=True):
-        gradient.copy_(mean.view(gradient.shape))
+    for tensor, mean in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
+        tensor.copy_(mean.view(tensor.shape))

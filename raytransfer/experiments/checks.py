@@ -1,49 +1,119 @@
 """From a config to a checked plan. Starts no Ray."""
 
 import os
+import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from pathlib import Path
+from typing import Any, TypeAlias
 
 import torch
 
-from raytransfer.config import SourceExperiment, TransferExperiment
+from raytransfer.config import Config, MatchExperiment, SourceExperiment
 from raytransfer.config_files import ConfigLike, load_config
 from raytransfer.errors import InputError
-from raytransfer.experiments.plans import SourcePlan, TransferPlan, plan_source, plan_transfer
+from raytransfer.experiments.plans import Planner
+from raytransfer.experiments.sweep_plan import SweepPlan, TrialPlan
+from raytransfer.runs.claims import check_usable
+from raytransfer.runs.storage import Place, place
+from raytransfer.sweeps import Sweep
 
-if TYPE_CHECKING:
-    from raytransfer.experiments.match_plan import MatchPlan
-
-Plan: TypeAlias = "SourcePlan | TransferPlan | MatchPlan"
+Plan: TypeAlias = "TrialPlan | SweepPlan"
 # Each worker is a process of about half a gigabyte.
 MOST_WORKERS_PER_CPU = 4
 
 
-def check(config: ConfigLike, overrides: Sequence[str] = ()) -> Plan:
-    """Validate an experiment, its tasks and its sources, or raise InputError."""
-    loaded = load_config(config, overrides)
-    if isinstance(loaded, SourceExperiment):
-        return plan_source(loaded)
-    if isinstance(loaded, TransferExperiment):
-        return plan_transfer(loaded)
+def check(
+    config: ConfigLike,
+    overrides: Sequence[str] = (),
+    *,
+    out: str | Path | None = None,
+    address: str | None = None,
+) -> Plan:
+    """Raise the InputError that `run` would with these arguments, and change nothing."""
+    plan = check_locally(config, overrides, out, address)
+    if address := cluster_address(address):
+        from raytransfer.distributed.runtime import connected
+
+        with Path(os.devnull).open("w") as log, connected(address, 0, log):
+            check_cluster(plan, place(out) if out else None)
+    return plan
+
+
+def check_locally(
+    config: ConfigLike, overrides: Sequence[str], out: str | Path | None, address: str | None
+) -> Plan:
+    loaded, planner = load_config(config, overrides), Planner()
+    plan: Plan
+    if isinstance(loaded, Sweep):
+        points, configs = map(list, zip(*loaded.trials, strict=True))
+        # Seeds share the source that is trained for the first.
+        trials = [_plan(each, planner, configs[0].seed) for each in configs]
+        plan = SweepPlan(loaded.written, loaded.keys.tune, points, trials)
+    else:
+        plan = _plan(loaded, planner, loaded.seed)
+    if plan.driver_needs_gpu and not torch.cuda.is_available():
+        raise InputError("DQN's device is cuda, and the driver's machine has no GPU")
+    if not cluster_address(address):
+        _check_fits_this_machine(plan)
+    if out:
+        _check_out(place(out), plan)
+    return plan
+
+
+def check_cluster(plan: Plan, out: Place | None) -> None:
+    from raytransfer.distributed.cluster import check_resources, check_storage
+
+    check_resources(plan.resources)
+    if out:
+        check_storage(out)
+
+
+def cluster_address(address: str | None) -> str | None:
+    """None if Ray is to start embedded."""
+    if "ray" in sys.modules and getattr(sys.modules["ray"], "is_initialized", bool)():
+        return "auto"
+    address = address or os.environ.get("RAY_ADDRESS")
+    return None if address == "local" else address
+
+
+def written(plan: Plan) -> dict[str, Any]:
+    """The config as a run's folder keeps it."""
+    return plan.written if isinstance(plan, SweepPlan) else plan.config.model_dump(mode="json")
+
+
+def _plan(config: Config, planner: Planner, source_seed: int) -> TrialPlan:
+    if isinstance(config, SourceExperiment):
+        return planner.source(config)
+    if not isinstance(config, MatchExperiment):
+        return planner.transfer(config, source_seed)
     # Numba and scikit-learn would add a second or two to the other kinds.
     from raytransfer.experiments.match_plan import plan_match
 
-    return plan_match(loaded)
+    return plan_match(config)
 
 
-def check_fits_this_machine(plan: Plan) -> None:
+def _check_fits_this_machine(plan: Plan) -> None:
     """Refuse what an embedded Ray would wait for without end, or run out of memory starting."""
-    cpus = os.cpu_count() or 1
-    if plan.cpus > MOST_WORKERS_PER_CPU * cpus:
+    needs, cpus = plan.resources, os.cpu_count() or 1
+    if needs["CPU"] > MOST_WORKERS_PER_CPU * cpus:
         raise InputError(
-            f"{plan.cpus} workers are too many for this machine's {cpus} CPUs; "
-            "ask for fewer, or use a cluster"
+            f"{needs['CPU']} workers are too many for this machine's {cpus} CPUs; "
+            "ask for fewer, or give a cluster's --address"
         )
-    if isinstance(plan, TransferPlan):
-        settings = plan.config.correspondence
-        if settings.device == "cuda" and torch.cuda.device_count() < settings.workers:
-            raise InputError(
-                f"correspondence.device is cuda, which needs a GPU for each of {settings.workers} "
-                f"workers; this machine has {torch.cuda.device_count()}"
-            )
+    if needs.get("GPU", 0) > torch.cuda.device_count():
+        raise InputError(
+            f"device cuda needs {needs['GPU']} GPUs at once, and this machine has "
+            f"{torch.cuda.device_count()}"
+        )
+
+
+def _check_out(out: Place, plan: Plan) -> None:
+    if isinstance(out, Path) and {"runtime_resources", "working_dir_files"} <= set(out.parts):
+        raise InputError(
+            f"{out} lies in the job's working folder, which Ray deletes; give --out an absolute "
+            "path that all nodes share, or an S3 URI"
+        )
+    try:
+        check_usable(out, written(plan))
+    except OSError as error:
+        raise InputError(f"cannot reach {out}: {error.strerror or error}") from error

@@ -1,21 +1,20 @@
 """Running an experiment: check it, claim its folder, get on Ray, hand over."""
 
-import os
-import platform
-import sys
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from raytransfer.config_files import ConfigLike
-from raytransfer.experiments.checks import Plan, check, check_fits_this_machine
-from raytransfer.experiments.library import Source
-from raytransfer.experiments.plans import SourcePlan, TransferPlan
+from raytransfer.experiments.checks import check_cluster, check_locally, cluster_address, written
 from raytransfer.experiments.results import Run
 from raytransfer.hardware import keep_freed_memory, torch_threads
 from raytransfer.progress import Progress
-from raytransfer.runs.folder import RunFolder, claim
+from raytransfer.runs.claims import claim
+from raytransfer.runs.folder import RunFolder
+from raytransfer.runs.storage import write_atomically
+
+LOG = "ray.log"
 
 
 def run(
@@ -31,67 +30,35 @@ def run(
     `overrides` are `KEY=VALUE` strings. Ray starts embedded, unless it is already running in this
     process, or `address` or a job supplies a cluster.
     """
-    plan = check(config, overrides)
-    address = address or os.environ.get("RAY_ADDRESS")
-    if not address and not ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
-        check_fits_this_machine(plan)
-    progress = Progress(quiet)
-    with _unfinished(plan, out) as folder, ExitStack() as stack:
-        if folder:
-            log = stack.enter_context(progress.other_output_to(folder.path / "ray.log"))
+    plan, progress = check_locally(config, overrides, out, address), Progress(quiet)
+    with claim(out, written(plan)) as folder, ExitStack() as stack:
+        if not folder.summary["finished"]:
+            log = stack.enter_context(progress.other_output_to(stack.enter_context(_log(folder))))
+            cpus = plan.resources["CPU"]
             with progress.stage("Starting Ray"):
                 # Imported late, so that bad input is refused without waiting for Ray.
                 from raytransfer.distributed.runtime import connected, driver_threads
+                from raytransfer.experiments.execution import execute
 
-                stack.enter_context(connected(address, plan.cpus, log))
-            stack.enter_context(torch_threads(driver_threads(plan.cpus)))
+                stack.enter_context(connected(cluster_address(address), cpus, log))
+                check_cluster(plan, folder.path)
+            stack.enter_context(torch_threads(driver_threads(cpus)))
             keep_freed_memory()
-            _execute(plan, folder, progress)
+            execute(plan, folder, progress)
     return Run(out)
 
 
 @contextmanager
-def _unfinished(plan: Plan, out: str | Path) -> Iterator[RunFolder | None]:
-    """The plan's folder if there is work left in it, marked as finished once that is done."""
-    with claim(out, plan.config.model_dump(mode="json")) as folder:
-        if folder.summary["finished"]:
-            yield None
-            return
-        folder.update_summary({"node": platform.node()})
-        started = time.monotonic()
+def _log(folder: RunFolder) -> Iterator[Path]:
+    """An object store cannot be appended to, so it gets the log at the end."""
+    if isinstance(folder.path, Path):
+        yield folder.path / LOG
+        return
+    with TemporaryDirectory() as scratch:
+        log = Path(scratch, LOG)
+        log.write_bytes(folder.read(LOG, lambda file: file.read()) if folder.has(LOG) else b"")
         try:
-            yield folder
+            yield log
         finally:
-            seconds = folder.summary.get("seconds", 0) + time.monotonic() - started
-            folder.update_summary({"seconds": round(seconds, 1)})
-        folder.update_summary({"finished": True})
-
-
-def _execute(plan: Plan, folder: RunFolder, progress: Progress) -> None:
-    # Each kind imports its own part of Ray, which takes seconds.
-    if isinstance(plan, SourcePlan):
-        from raytransfer.experiments.source import run_source
-
-        run_source(plan, folder, progress)
-    elif isinstance(plan, TransferPlan):
-        from raytransfer.experiments.transfer import run_transfer
-
-        source = plan.source
-        if isinstance(source, SourcePlan):
-            source = Source.load(_train_first(source, folder.path / "source", progress))
-        run_transfer(plan, source, folder, progress)
-    else:
-        from raytransfer.experiments.match import run_match
-
-        trained = {
-            name: _train_first(source, folder.path / "sources" / str(number), progress)
-            for number, (name, source) in enumerate(plan.deep_to_train.items())
-        }
-        run_match(plan, plan.deep_runs | trained, folder, progress)
-
-
-def _train_first(plan: SourcePlan, out: Path, progress: Progress) -> RunFolder:
-    with _unfinished(plan, out) as folder:
-        if folder:
-            _execute(plan, folder, progress)
-    return RunFolder(out)
+            with suppress(OSError):
+                write_atomically(folder.path / LOG, log.read_bytes())

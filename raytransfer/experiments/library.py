@@ -1,7 +1,6 @@
 """Finished source runs: the bundled ones, and the user's."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from raytransfer.agents.networks import QNetwork
@@ -9,7 +8,8 @@ from raytransfer.correspondence.dynamics import Dynamics
 from raytransfer.errors import InputError, suggest
 from raytransfer.experiments.saved import load_memory, load_module
 from raytransfer.runs.bundled import bundled_sources
-from raytransfer.runs.folder import RunFolder, local_path
+from raytransfer.runs.folder import RunFolder
+from raytransfer.runs.storage import place
 from raytransfer.tasks.memory import Memory
 
 
@@ -33,7 +33,7 @@ class Source:
 
 
 def find_source(name: str) -> RunFolder:
-    bundled, path = bundled_sources(), local_path(name)
+    bundled, path = bundled_sources(), place(name)
     if name in bundled and (path / "run.json").exists():
         raise InputError(
             f"source {name!r} names both a bundled source and a run here; "
@@ -42,7 +42,9 @@ def find_source(name: str) -> RunFolder:
     if name not in bundled and not path.exists():
         hint = f"To train one, write {{env: {name}}}. Otherwise, {suggest(name, bundled)}"
         raise InputError(f"source {name!r} is neither bundled nor a folder. {hint}")
-    folder = RunFolder(bundled.get(name, Path(name)))
+    folder = RunFolder(bundled.get(name, path))
+    if folder.is_sweep and "best_trial" in folder.summary:
+        folder = folder.trial(folder.summary["best_trial"])
     if folder.config["experiment"] != "source":
         raise InputError(f"{name} is a {folder.config['experiment']} run, not a source")
     if not folder.summary["finished"]:

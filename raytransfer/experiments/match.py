@@ -1,7 +1,5 @@
 """`experiment: match`: every method on every target and seed, with one library between them."""
 
-import shutil
-from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -10,7 +8,6 @@ import pandas as pd
 
 from raytransfer.analysis.comparison import compare_methods
 from raytransfer.distributed.batches import tune_batches
-from raytransfer.experiments.match_library import build_library
 from raytransfer.experiments.match_plan import MatchPlan
 from raytransfer.matching.cases import best_row, run_cases
 from raytransfer.matching.library import Library
@@ -23,22 +20,24 @@ MOST_SOURCES_DRAWN = 5_000
 
 
 def run_match(
-    plan: MatchPlan, deep: Mapping[str, RunFolder], folder: RunFolder, progress: Progress
+    plan: MatchPlan, library_folder: RunFolder, folder: RunFolder, progress: Progress
 ) -> None:
-    folder.stage("library", lambda: build_library(plan, deep, folder, progress))
-    folder.stage("trials", lambda: _run_trials(plan, folder, progress))
-    shutil.rmtree(folder.path / PARTS, ignore_errors=True)
+    library = Library.from_arrays(library_folder.read_arrays("library"))
+    folder.stage("trials", lambda: _run_trials(plan, library, folder, progress))
+    folder.remove(PARTS)
 
 
-def _run_trials(plan: MatchPlan, folder: RunFolder, progress: Progress) -> dict[str, Any]:
-    library = Library.from_arrays(folder.read_arrays("library"))
+def _run_trials(
+    plan: MatchPlan, library: Library, folder: RunFolder, progress: Progress
+) -> dict[str, Any]:
     parts = folder.read_parts(PARTS)
     done = {number for part in parts for number in part["number"].tolist()}
     jobs = [job for job in enumerate(plan.cases) if job[0] not in done]
     drawn = _cases_to_draw(plan)
     with progress.stage("Learning the targets", len(plan.cases)) as advance:
 
-        def receive(part: dict[str, np.ndarray]) -> None:
+        def receive(part: dict[str, np.ndarray], node: str) -> None:
+            part["node"] = np.full(len(part["number"]), node)
             folder.add_part(PARTS, part)
             parts.append(part)
             done.update(part["number"].tolist())
@@ -62,6 +61,7 @@ def _run_trials(plan: MatchPlan, folder: RunFolder, progress: Progress) -> dict[
     with progress.stage("Embedding sources and targets"):
         _save_structure(plan, library, np.stack([weights[number] for number in drawn]), folder)
     return {
+        "sources": len(library),
         "best_trial": best,
         "best_task": plan.targets[plan.cases[best].target].config.model_dump(mode="json"),
         "score": float(trials["score"][best]),

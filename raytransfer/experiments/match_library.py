@@ -1,6 +1,5 @@
 """Building a match run's library, from whatever mix of sources its config names."""
 
-import shutil
 from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
@@ -35,7 +34,7 @@ def build_library(
     parts += [_project(plan, name, run) for name, run in deep.items()]
     library = Library.joined([*plan.imported, *parts])
     folder.write_arrays("library", library.arrays() | {"discount": plan.config.learner.discount})
-    shutil.rmtree(folder.path / PARTS, ignore_errors=True)
+    folder.remove(PARTS)
     return {
         "sources": len(library),
         "sources_trained": len(plan.to_train) + len(plan.deep_to_train),

@@ -2,12 +2,12 @@
 
 from contextlib import closing
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import PurePath
 
 from raytransfer.config import MatchExperiment, SourceFamily
 from raytransfer.errors import InputError
 from raytransfer.experiments.library import find_source
-from raytransfer.experiments.plans import SourcePlan, check_memory, plan_source_for
+from raytransfer.experiments.plans import Planner, SourcePlan, check_memory
 from raytransfer.matching.cases import Case, check_fits
 from raytransfer.matching.families import family_size, members
 from raytransfer.matching.features import Basis
@@ -15,6 +15,8 @@ from raytransfer.matching.importing import import_library
 from raytransfer.matching.library import Library
 from raytransfer.matching.methods import find_method
 from raytransfer.runs.folder import RunFolder
+from raytransfer.runs.storage import place
+from raytransfer.sweeps import Needs
 from raytransfer.tasks.environments import Task
 
 MOST_CASES = 1_000_000
@@ -38,9 +40,25 @@ class MatchPlan:
     deep_to_train: dict[str, SourcePlan] = field(default_factory=dict)
     deep_runs: dict[str, RunFolder] = field(default_factory=dict)
 
+    as_trial = Needs()
+
     @property
-    def cpus(self) -> int:
-        return max((plan.cpus for plan in self.deep_to_train.values()), default=1)
+    def to_train_first(self) -> list[SourcePlan]:
+        return list(self.deep_to_train.values())
+
+    @property
+    def resources(self) -> dict[str, int]:
+        return {"CPU": max((plan.resources["CPU"] for plan in self.to_train_first), default=1)}
+
+    @property
+    def driver_needs_gpu(self) -> bool:
+        return any(plan.driver_needs_gpu for plan in self.to_train_first)
+
+    @property
+    def library_depends_on(self) -> tuple[object, ...]:
+        config, trained = self.config, [plan.config.dqn for plan in self.to_train_first]
+        shared = (config.seed, config.source_training, config.learner.discount, self.basis)
+        return (*config.source, *trained[:1], *shared)
 
     @property
     def sources(self) -> int:
@@ -119,10 +137,10 @@ def _add_sources(plan: MatchPlan) -> None:
 
 
 def _add_saved(plan: MatchPlan, name: str) -> None:
-    path, target, discount = Path(name).expanduser(), plan.targets[0], plan.config.learner.discount
+    path, target, discount = place(name), plan.targets[0], plan.config.learner.discount
     if (path / "library.npz").exists():
         path /= "library.npz"
-    if path.suffix and not path.is_dir():
+    if PurePath(path.name).suffix and not (path / "run.json").exists():
         library = import_library(path, plan.basis, target.actions, discount)
         if plan.imported and library.basis != plan.basis:
             raise InputError(f"{name} is on another basis than the library before it")
@@ -145,7 +163,7 @@ def _add_saved(plan: MatchPlan, name: str) -> None:
 
 def _deep_plan(config: MatchExperiment, task: Task) -> SourcePlan:
     dqn = config.dqn.model_copy(update={"discount": config.learner.discount})
-    return plan_source_for(config.model_copy(update={"dqn": dqn}), task.config)
+    return Planner().source_for(config.model_copy(update={"dqn": dqn}), task.config)
 
 
 def _check_tasks(plan: MatchPlan, tasks: list[Task]) -> None:

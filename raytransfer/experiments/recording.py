@@ -8,7 +8,7 @@ from torch import nn
 
 from raytransfer.agents.networks import as_policy
 from raytransfer.config import EvaluationConfig
-from raytransfer.correspondence.generators import Correspondence
+from raytransfer.correspondence.pair import Correspondence
 from raytransfer.errors import InputError
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.rollouts import Rollout

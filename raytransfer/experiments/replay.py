@@ -13,13 +13,13 @@ from raytransfer.agents.networks import QNetwork, as_policy
 from raytransfer.analysis.animation import episode_gif
 from raytransfer.analysis.statistics import Estimate, mean_interval
 from raytransfer.config import EvaluationConfig, TaskConfig
-from raytransfer.correspondence.generators import Correspondence
+from raytransfer.correspondence.pair import Correspondence
 from raytransfer.errors import InputError
 from raytransfer.experiments.recording import record_episode
 from raytransfer.experiments.saved import load_module
 from raytransfer.hardware import keep_freed_memory, torch_threads
-from raytransfer.runs.files import write_atomically
 from raytransfer.runs.folder import RunFolder
+from raytransfer.runs.storage import write_atomically
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.observations import Layout
 from raytransfer.tasks.rollouts import play
@@ -29,7 +29,7 @@ STATES_AT_ONCE = 256
 
 
 def raw_policy(folder: RunFolder) -> Callable[[Any], np.ndarray]:
-    policy = as_policy(_acting_network(*_networks(folder)))
+    policy = as_policy(acting_network(*networks(folder)))
     layout = Layout(**folder.summary["observations"])
     space = None
     if layout.flattened:
@@ -47,7 +47,7 @@ def raw_policy(folder: RunFolder) -> Callable[[Any], np.ndarray]:
 
 
 def evaluate(folder: RunFolder, episodes: int, seed: int, gif: str | Path | None) -> Estimate:
-    q, pair = _networks(folder)
+    q, pair = networks(folder)
     task = _task(folder)
     settings = EvaluationConfig(**folder.config["evaluation"])
     settings = settings.model_copy(update={"episodes": episodes})
@@ -56,19 +56,21 @@ def evaluate(folder: RunFolder, episodes: int, seed: int, gif: str | Path | None
         if gif:
             episode = record_episode(task, q, pair, settings, derive_seed(seed, "replay", 1))
             write_atomically(Path(gif), episode_gif(episode))
-        policy = as_policy(_acting_network(q, pair))
-        return mean_interval(play(task, policy, settings, derive_seed(seed, "replay")))
+        policy = as_policy(acting_network(q, pair))
+        return mean_interval(play(task, policy, settings, derive_seed(seed, "replay")).returns)
 
 
-def _networks(folder: RunFolder) -> tuple[QNetwork, Correspondence | None]:
-    is_transfer = folder.config["experiment"] == "transfer"
-    if not folder.has("correspondence.safetensors" if is_transfer else "q.safetensors"):
+def networks(folder: RunFolder) -> tuple[QNetwork, Correspondence | None]:
+    start = folder.config.get("finetune", {}).get("start", "transfer")
+    maps = folder.config["experiment"] != "source" and start == "transfer"
+    q = "finetuned" if start == "scratch" or folder.has("finetuned.safetensors") else "q"
+    if not folder.has(f"{'correspondence' if maps else q}.safetensors"):
         raise InputError(f"{folder.path} has not saved a policy yet")
-    pair = load_module(folder, "correspondence", Correspondence) if is_transfer else None
-    return load_module(folder, "q", QNetwork), pair
+    pair = load_module(folder, "correspondence", Correspondence) if maps else None
+    return load_module(folder, q, QNetwork), pair
 
 
-def _acting_network(q: QNetwork, pair: Correspondence | None) -> nn.Module:
+def acting_network(q: QNetwork, pair: Correspondence | None) -> nn.Module:
     return pair.target_q(q) if pair else q
 
 

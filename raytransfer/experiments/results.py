@@ -11,6 +11,7 @@ import numpy as np
 from raytransfer.errors import InputError
 from raytransfer.runs.bundled import bundled_sources
 from raytransfer.runs.folder import RunFolder
+from raytransfer.runs.storage import Place, place
 
 if TYPE_CHECKING:
     from raytransfer.analysis.statistics import Estimate
@@ -21,24 +22,41 @@ class Run(RunFolder):
 
     def policy(self) -> Callable[[Any], np.ndarray]:
         """A function from a batch of raw observations to action values, (batch, actions)."""
-        return self._replay().raw_policy(self)
+        return self._replay().raw_policy(self.best())
 
     def evaluate(
         self, episodes: int | None = None, seed: int = 0, gif: str | Path | None = None
     ) -> "Estimate":
         """Play the saved policy on fresh seeds; with `gif`, record one more episode there."""
-        episodes = self.config["evaluation"]["episodes"] if episodes is None else episodes
+        run = self.best()
+        episodes = run.config["evaluation"]["episodes"] if episodes is None else episodes
         if episodes < 2 or seed < 0:
             raise InputError("evaluation needs at least 2 episodes, and a seed of 0 or more")
-        return self._replay().evaluate(self, episodes, seed, gif)
+        return self._replay().evaluate(run, episodes, seed, gif)
 
-    def report(self) -> Path:
+    def best(self) -> "Run":
+        """A sweep's trial with the highest score so far. Any other run is its own best."""
+        if not self.is_sweep:
+            return self
+        if "best_trial" not in self.summary:
+            raise InputError(f"{self.path} has not saved a policy yet")
+        return self.trial(self.summary["best_trial"])
+
+    def result_grid(self) -> Any:
+        """A sweep as Tune's `ResultGrid`. Tune's records are pickles: open only runs you trust."""
+        if not self.is_sweep:
+            raise InputError(f"{self.path} is not a sweep")
+        from raytransfer.distributed.sweep import result_grid
+
+        return result_grid(self.path)
+
+    def report(self) -> Place:
         """Write figures, tables and one HTML page, and give the page's path."""
         from raytransfer.analysis.report import write_report
 
         return write_report([self], self.default_report_folder())
 
-    def default_report_folder(self) -> Path:
+    def default_report_folder(self) -> Place:
         if self.path in bundled_sources().values():
             raise InputError("a bundled source's report needs a folder of its own: give --out")
         return self.path / "report"
@@ -53,6 +71,6 @@ class Run(RunFolder):
 
 def load_run(path: str | Path) -> Run:
     """Open a run folder, finished or not, or a bundled source by its name."""
-    if not Path(path, "run.json").exists():
+    if not (place(path) / "run.json").exists():
         path = bundled_sources().get(str(path), path)
     return Run(path)

@@ -18,11 +18,15 @@ def evaluation_games(task: Task, q: nn.Module | None, config: Experiment) -> Gam
 
 
 def score(name: str, games: Games, progress: Progress) -> dict[str, Any]:
-    """Wait for `games`, and give `name`, `name_interval` and `name_returns`."""
+    """Wait for `games`, and give `name` with its `_interval`, `_returns` and `_steps`."""
     returns: list[float] = []
     with progress.stage(f"Measuring {name}", games.episodes) as advance:
         for episode_return in games:
             returns.append(episode_return)
             advance(len(returns), f"{sum(returns) / len(returns):+.1f}")
+    return score_entries(name, returns) | {f"{name}_steps": games.steps}
+
+
+def score_entries(name: str, returns: list[float]) -> dict[str, Any]:
     mean, low, high = mean_interval(returns)
     return {name: mean, f"{name}_interval": [low, high], f"{name}_returns": returns}

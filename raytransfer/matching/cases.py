@@ -1,7 +1,6 @@
 """The jobs that workers do: training sources, and running a method on a target."""
 
 import math
-import platform
 from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -84,7 +83,6 @@ def run_cases(
     return {"trials": len(jobs), "mean_return": float(columns["mean_return"].mean())}, {
         **columns,
         "number": numbers,
-        "node": np.full(len(jobs), platform.node()),
         "curve": np.array([each.curve for each in outcomes], np.float32),
         "weights_of": numbers[kept],
         "weights": np.stack([outcomes[row].weights for row in kept]),

@@ -2,13 +2,10 @@
 
 import itertools
 import math
-import zlib
-from typing import Any
-
-import numpy as np
 
 from raytransfer.config import Family, Range, TaskConfig
 from raytransfer.errors import InputError
+from raytransfer.sweeps import draw
 from raytransfer.tasks.environments import Task
 
 MOST_TASKS = 200_000
@@ -32,7 +29,7 @@ def members(family: Family, seed: int, role: str) -> list[Task]:
     combinations = itertools.cycle(itertools.product(*lists.values()))
     stream = f"{role} {family.env} {sorted(family.env_kwargs.items())}"
     drawn = {
-        key: _draw(span, size, [seed, zlib.crc32(f"{stream} {key}".encode())])
+        key: draw(span, size, seed, f"{stream} {key}")
         for key, span in family.vary.items()
         if isinstance(span, Range)
     }
@@ -43,10 +40,3 @@ def members(family: Family, seed: int, role: str) -> list[Task]:
         configs.append(TaskConfig(env=family.env, env_kwargs=family.env_kwargs | chosen))
     first = Task(configs[0])
     return [first.sibling(config) for config in configs]
-
-
-def _draw(span: Range, count: int, seed: list[int]) -> list[Any]:
-    draws = np.random.default_rng(seed).random(count)
-    if isinstance(span.low, int) and isinstance(span.high, int):
-        return (span.low + (draws * (span.high - span.low + 1)).astype(int)).tolist()
-    return [float(f"{value:.6g}") for value in span.low + draws * (span.high - span.low)]

@@ -1,15 +1,14 @@
 """Ways to learn a target with a library at hand. Each spends an Attempt's episodes."""
 
 from collections.abc import Callable
-from pkgutil import resolve_name
 from typing import SupportsInt
 
 import numpy as np
 from scipy.special import softmax
 
-from raytransfer.errors import InputError, suggest
 from raytransfer.matching.attempt import Attempt
 from raytransfer.matching.auto import auto
+from raytransfer.plugins import find
 
 Method = Callable[[Attempt], None]
 PRQ_COOLING = 0.05
@@ -80,13 +79,7 @@ METHODS: dict[str, Method] = {
 
 
 def find_method(name: str) -> Method:
-    """One of ours, or `module:name`."""
-    if ":" not in name and name not in METHODS:
-        raise InputError(f"unknown method {name!r}; {suggest(name, METHODS)}")
-    try:
-        return METHODS.get(name) or resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"cannot import method {name!r}: {error}") from error
+    return find("method", name, METHODS)
 
 
 def _advise(attempt: Attempt, match: Callable[[np.ndarray], SupportsInt]) -> None:

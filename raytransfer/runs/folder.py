@@ -1,14 +1,13 @@
-"""A run folder: JSON, YAML, CSV, safetensors and plain .npz. Nothing in it is a pickle."""
+"""A run folder: JSON, YAML, CSV, safetensors and plain .npz. No result in it is a pickle."""
 
+import errno
 import json
-import platform
+import time
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from datetime import UTC, datetime
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
-from importlib import metadata
-from pathlib import Path
+from io import BytesIO
 from typing import Any, TypeVar
 from uuid import uuid4
 from zipfile import BadZipFile
@@ -16,29 +15,30 @@ from zipfile import BadZipFile
 import numpy as np
 import pandas as pd
 import safetensors.numpy
-import yaml
-from filelock import FileLock, Timeout
 
-import raytransfer
 from raytransfer.errors import InputError
-from raytransfer.runs.files import PARTIAL_SUFFIX, atomic_file, write_atomically
+from raytransfer.runs.storage import Place, place, remove, write_atomically
 
 FORMAT = 1
-LIBRARIES = ("ray", "torch", "gymnasium", "ale-py", "numpy", "scikit-learn")
 TEXT_COLUMNS = ("target", "task", "method", "source", "node")
-LOCK = ".lock"
-DAMAGE = (OSError, EOFError, ValueError, BadZipFile, zlib.error, safetensors.SafetensorError)
+DAMAGE = (EOFError, ValueError, BadZipFile, zlib.error, safetensors.SafetensorError)
+# Waiting does not mend these, so long as the folder itself is there.
+LASTING = (errno.ENOENT, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
 T = TypeVar("T")
 
 
 class RunFolder:
-    """Reads a run, finished or not. `claim` gives one to write to."""
+    """Reads a run, finished or not. `claim` gives one to write to.
 
-    def __init__(self, path: str | Path) -> None:
-        self.path = local_path(path)
-        if not (self.path / "run.json").is_file():
+    Storage that has gone away is waited for, up to `patience` seconds each time.
+    """
+
+    def __init__(self, path: str | Place, patience: float = 0) -> None:
+        self.path, self.patience = place(path), 0.0
+        if not self._is_there():
             raise InputError(f"{path} is not a run folder: it has no run.json")
-        self.manifest: dict[str, Any] = self._read_json("run.json")
+        self.patience = patience
+        self.manifest: dict[str, Any] = self.read_json("run")
         if self.manifest.get("format") != FORMAT:
             raise InputError(
                 f"{path} has format {self.manifest.get('format')}, and this raytransfer reads "
@@ -47,30 +47,51 @@ class RunFolder:
 
     @property
     def config(self) -> dict[str, Any]:
-        """The config that ran, with every default filled in."""
+        """The config that ran, with every default filled in. A sweep leaves those to its trials."""
         return self.manifest["config"]
+
+    @property
+    def is_sweep(self) -> bool:
+        return "sweep" in self.config
 
     @property
     def summary(self) -> dict[str, Any]:
         """Results so far; `finished` says whether they are all there."""
         if not self.has("summary.json"):
             return {"experiment": self.config["experiment"], "finished": False, "stages": []}
-        return self._read_json("summary.json")
+        return self.read_json("summary")
 
     def has(self, name: str) -> bool:
-        return (self.path / name).exists()
+        return self.reach(lambda: (self.path / name).exists() or not self._still_there())
+
+    def names(self, folder: str) -> list[str]:
+        if not self.has(folder):
+            return []
+        return self.reach(lambda: sorted(entry.name for entry in (self.path / folder).iterdir()))
 
     def metrics(self, name: str) -> pd.DataFrame:
-        """The history of one training loop; empty if it has not run."""
+        """The history of one training loop, up to its last checkpoint; empty if there is none."""
         return self.read_table(f"metrics/{name}")
+
+    def trial(self, number: int) -> Any:
+        """One trial of a sweep, which is a run of its own."""
+        return type(self)(self.path / trial_name(number))
 
     def trials(self) -> pd.DataFrame:
         """A row for each trial: its config in dotted keys, its results and its node."""
+        if self.is_sweep:
+            return self._swept_trials()
         table = self.read_table("trials")
         if table.empty:
-            table = pd.DataFrame([{k: v for k, v in self.summary.items() if np.isscalar(v)}])
-        config = {key: [value] * len(table) for key, value in dotted(self.config).items()}
-        return pd.DataFrame(config).drop(columns=table.columns, errors="ignore").join(table)
+            table = pd.DataFrame([scalars(self.summary)])
+        return _beside(dotted(self.config), table)
+
+    def _swept_trials(self) -> pd.DataFrame:
+        rows = self.read_json("trials") if self.has("trials.json") else []
+        if self.config["experiment"] != "match" or not rows:
+            return pd.DataFrame(rows)
+        tables = [self.read_table(f"{trial_name(row['trial'])}/trials") for row in rows]
+        return pd.concat(map(_beside, rows, tables), ignore_index=True)
 
     def read_table(self, name: str) -> pd.DataFrame:
         """Empty if it has not been written. Names stay text, even `NA` or `007`."""
@@ -80,39 +101,38 @@ class RunFolder:
             keep_default_na=False,
             na_values=[""],
         )
-        return self._read(f"{name}.csv", load) if self.has(f"{name}.csv") else pd.DataFrame()
+        return self.read(f"{name}.csv", load) if self.has(f"{name}.csv") else pd.DataFrame()
 
     def read_parts(self, name: str) -> list[dict[str, np.ndarray]]:
         """The pieces that a stage has saved on its way."""
-        paths = sorted((self.path / name).glob("*.npz"))
-        return [self.read_arrays(f"{name}/{path.stem}") for path in paths]
-
-    def add_part(self, name: str, arrays: Mapping[str, Any]) -> None:
-        self.write_arrays(f"{name}/{uuid4().hex}", arrays)
-
-    def write_table(self, name: str, table: pd.DataFrame) -> None:
-        write_atomically(self.path / f"{name}.csv", table.to_csv(index=False))
+        files = [file for file in self.names(name) if file.endswith(".npz")]
+        return [self.read_arrays(f"{name}/{file.removesuffix('.npz')}") for file in files]
 
     def read_arrays(self, name: str) -> dict[str, np.ndarray]:
-        def load(path: Path) -> dict[str, np.ndarray]:
-            with path.open("rb") as file:
-                return dict(np.load(file, allow_pickle=False))
-
-        return self._read(f"{name}.npz", load)
+        return self.read(f"{name}.npz", lambda file: dict(np.load(file, allow_pickle=False)))
 
     def read_weights(self, name: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         """A network's weights and the arguments that build it."""
 
-        def load(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-            with safetensors.safe_open(path, "numpy") as file:
-                names = file.keys()
-                weights = {key: file.get_tensor(key) for key in names}
-                return weights, json.loads(file.metadata()["arguments"])
+        def load(file: BytesIO) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+            weights = safetensors.numpy.load(file.getvalue())
+            # safetensors gives metadata only for a file on a disk.
+            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+            return weights, json.loads(header["__metadata__"]["arguments"])
 
-        return self._read(f"{name}.safetensors", load)
+        return self.read(f"{name}.safetensors", load)
+
+    def read_json(self, name: str) -> Any:
+        return self.read(f"{name}.json", json.load)
+
+    def read(self, name: str, load: Callable[[BytesIO], T]) -> T:
+        try:
+            return load(BytesIO(self.reach((self.path / name).read_bytes)))
+        except (FileNotFoundError, *DAMAGE) as error:
+            raise InputError(f"{self.path / name} is missing or damaged: {error}") from error
 
     def update_summary(self, results: Mapping[str, Any]) -> None:
-        _write_json(self.path / "summary.json", {**self.summary, **results})
+        self.write_json("summary", {**self.summary, **results})
 
     def stage(self, name: str, work: Callable[[], Mapping[str, Any]]) -> None:
         """Do `work` and add its results to the summary, unless an earlier attempt did."""
@@ -120,61 +140,65 @@ class RunFolder:
             results = work()
             self.update_summary({**results, "stages": [*self.summary["stages"], name]})
 
+    def add_part(self, name: str, arrays: Mapping[str, Any]) -> None:
+        self.write_arrays(f"{name}/{uuid4().hex}", arrays)
+
+    def write_table(self, name: str, table: pd.DataFrame) -> None:
+        self.write(f"{name}.csv", table.to_csv(index=False))
+
     def write_metrics(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
         if rows:
             self.write_table(f"metrics/{name}", pd.DataFrame(rows))
 
     def write_arrays(self, name: str, arrays: Mapping[str, Any]) -> None:
-        with atomic_file(self.path / f"{name}.npz") as file:
-            np.savez_compressed(file, allow_pickle=False, **arrays)
+        np.savez_compressed(file := BytesIO(), allow_pickle=False, **arrays)
+        self.write(f"{name}.npz", file.getbuffer())
 
     def write_weights(
         self, name: str, weights: dict[str, np.ndarray], arguments: Mapping[str, Any]
     ) -> None:
         content = safetensors.numpy.save(weights, {"arguments": json.dumps(arguments)})
-        write_atomically(self.path / f"{name}.safetensors", content)
+        self.write(f"{name}.safetensors", content)
 
-    def _read_json(self, name: str) -> Any:
-        return self._read(name, lambda path: json.loads(path.read_bytes()))
+    def write_json(self, name: str, content: Any) -> None:
+        self.write(f"{name}.json", json.dumps(content, indent=1, allow_nan=False) + "\n")
 
-    def _read(self, name: str, load: Callable[[Path], T]) -> T:
-        try:
-            return load(self.path / name)
-        except DAMAGE as error:
-            raise InputError(f"{self.path / name} is missing or damaged: {error}") from error
+    def write(self, name: str, content: str | bytes | memoryview) -> None:
+        # Writing beneath a mount that has dropped would fork the run onto the local disk.
+        self.reach(lambda: self._still_there() and write_atomically(self.path / name, content))
 
+    def remove(self, name: str) -> None:
+        self.reach(lambda: remove(self.path / name))
 
-@contextmanager
-def claim(out: str | Path, config: dict[str, Any]) -> Iterator[RunFolder]:
-    """Start a run in `out`, or take up the same run there. Anything else is left untouched."""
-    path = local_path(out)
-    ours = {LOCK, "config.yaml" + PARTIAL_SUFFIX, "run.json" + PARTIAL_SUFFIX}
-    is_run = (path / "run.json").exists()
-    if not is_run and path.exists() and (path.is_file() or {p.name for p in path.iterdir()} - ours):
-        raise InputError(f"{out} exists and is not a run; choose a new or empty folder")
-    lock = FileLock(path / LOCK, blocking=False)
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise InputError(f"another process is running in {out}") from None
-    except OSError as error:
-        raise InputError(f"cannot write to {out}: {error.strerror}") from error
-    try:
-        if not (path / "run.json").exists():
-            _write_json(path / "run.json", _new_manifest(config))
-        folder = RunFolder(path)
-        _refuse_other_config(folder, config)
-        write_atomically(path / "config.yaml", yaml.safe_dump(config, sort_keys=False))
-        yield folder
-    finally:
-        lock.release()
+    def reach(self, action: Callable[[], T]) -> T:
+        """Do something with the storage, again and again while it is away."""
+        deadline = time.monotonic() + self.patience
+        while True:
+            try:
+                return action()
+            except OSError as error:
+                lasting = False
+                with suppress(OSError):
+                    lasting = error.errno in LASTING and self._is_there()
+                if lasting or time.monotonic() >= deadline:
+                    raise
+                time.sleep(1)
+
+    def _is_there(self) -> bool:
+        return (self.path / "run.json").is_file()
+
+    def _still_there(self) -> bool:
+        if not self._is_there():
+            raise OSError(f"{self.path} has gone")
+        return True
 
 
-def local_path(path: str | Path) -> Path:
-    if "://" in str(path):
-        raise InputError(f"{path} is a URI; give a local or shared folder")
-    return Path(path).expanduser().absolute()
+def trial_name(number: int) -> str:
+    return f"trial_{number:04d}"
+
+
+def scalars(summary: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in summary.items() if np.isscalar(value)}
 
 
 def dotted(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -185,29 +209,6 @@ def dotted(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _new_manifest(config: dict[str, Any]) -> dict[str, Any]:
-    versions = {"raytransfer": raytransfer.__version__, "python": platform.python_version()}
-    return {
-        "format": FORMAT,
-        "created": datetime.now(UTC).isoformat(timespec="seconds"),
-        "versions": versions | {name: metadata.version(name) for name in LIBRARIES},
-        "config": config,
-    }
-
-
-def _refuse_other_config(folder: RunFolder, config: dict[str, Any]) -> None:
-    saved, given = dotted(folder.config), dotted(config)
-    changes = [
-        f"{key} was {saved.get(key)!r}, now {given.get(key)!r}"
-        for key in saved | given
-        if saved.get(key) != given.get(key)
-    ]
-    if changes:
-        raise InputError(
-            f"{folder.path} holds a run with another config ({'; '.join(changes[:3])}); "
-            "choose another folder"
-        )
-
-
-def _write_json(path: Path, content: Mapping[str, Any]) -> None:
-    write_atomically(path, json.dumps(content, indent=1, allow_nan=False) + "\n")
+def _beside(constants: Mapping[str, Any], table: pd.DataFrame) -> pd.DataFrame:
+    columns = {key: [value] * max(len(table), 1) for key, value in constants.items()}
+    return pd.DataFrame(columns).drop(columns=table.columns, errors="ignore").join(table)

@@ -1,6 +1,6 @@
 """A task, and batches of its environments."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from copy import copy
 from typing import Any, NamedTuple
@@ -35,6 +35,8 @@ class Task:
             raise InputError(f"{config.env} has actions {actions}; DQN needs Discrete ones")
         self.actions, self.first_action = int(actions.n), int(actions.start)
         self.layout = Layout.of(observations)
+        self.state_shape = self.layout.state_shape
+        self.view: Callable[[np.ndarray], np.ndarray] | None = None
         if config.variants and not self.layout.pixels:
             raise InputError(f"variants change frames, and {config.env} gives vectors")
 
@@ -47,6 +49,14 @@ class Task:
         """The same environment with other arguments, without the cost of checking it."""
         task = copy(self)
         task.config = config
+        return task
+
+    def seen_through(
+        self, view: Callable[[np.ndarray], np.ndarray], state_shape: tuple[int, ...]
+    ) -> "Task":
+        """The same task, with each batch of its states mapped to `state_shape`."""
+        task = copy(self)
+        task.view, task.state_shape = view, state_shape
         return task
 
     def make_env(self) -> gym.Env:
@@ -132,4 +142,4 @@ class Environments:
         states = self.task.layout.states(observations)
         for variant in self._variants:
             states = variant(states)
-        return states
+        return self.task.view(states) if self.task.view else states

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,12 @@ Policy = Callable[[np.ndarray], np.ndarray]
 
 # Enough to batch the network, and few enough to start quickly: an emulator takes 0.2 s.
 ENVS_AT_ONCE = 5
+
+
+class Played(NamedTuple):
+    returns: list[float]
+    """Unclipped."""
+    steps: int
 
 
 class Rollout:
@@ -48,6 +55,23 @@ class Rollout:
             recorder.add(*self.step(policy, explore_prob), self.envs.states)
         return recorder.finish()
 
+    def play(self, policy: Policy | None, settings: EvaluationConfig, seed: int) -> Played:
+        """Each environment plays one episode a round: the first to end would favour short ones."""
+        returns: list[float] = []
+        count, steps = self.envs.count, 0
+        while len(returns) < settings.episodes:
+            self.restart(derive_seed(seed, "round", len(returns)))
+            totals, playing = np.zeros(count), np.ones(count, bool)
+            for _ in range(settings.max_steps):
+                _, step = self.step(policy, settings.explore_prob)
+                steps += count
+                totals += step.rewards * playing
+                playing &= ~step.ended
+                if not playing.any():
+                    break
+            returns += totals.tolist()
+        return Played(returns[: settings.episodes], steps)
+
     def pop_returns(self) -> list[float]:
         """Returns of the episodes that ended since the last call."""
         finished, self._finished = self._finished, []
@@ -66,26 +90,9 @@ def collect(
         return rollout.record(policy, explore_prob, steps // count)
 
 
-def play(task: Task, policy: Policy | None, settings: EvaluationConfig, seed: int) -> list[float]:
-    """Unclipped returns of `settings.episodes` episodes.
-
-    Each environment plays one episode a round: taking the first to end would favour short ones.
-    """
-    returns: list[float] = []
-    count = min(settings.episodes, ENVS_AT_ONCE)
-    with closing(Rollout(task, count, derive_seed(seed, "round"))) as rollout:
-        while len(returns) < settings.episodes:
-            if returns:
-                rollout.restart(derive_seed(seed, "round", len(returns)))
-            totals, playing = np.zeros(count), np.ones(count, bool)
-            for _ in range(settings.max_steps):
-                _, step = rollout.step(policy, settings.explore_prob)
-                totals += step.rewards * playing
-                playing &= ~step.ended
-                if not playing.any():
-                    break
-            returns += totals.tolist()
-    return returns[: settings.episodes]
+def play(task: Task, policy: Policy | None, settings: EvaluationConfig, seed: int) -> Played:
+    with closing(Rollout(task, min(settings.episodes, ENVS_AT_ONCE), seed)) as rollout:
+        return rollout.play(policy, settings, seed)
 
 
 def episode_batches(settings: EvaluationConfig, seed: int) -> list[tuple[EvaluationConfig, int]]:

@@ -1,0 +1,92 @@
+"""The correspondence function: a generator each way."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+
+import torch
+from torch import nn
+
+from raytransfer.correspondence import generators, paper_networks
+from raytransfer.correspondence.alignment import Alignment, invert
+from raytransfer.correspondence.generators import Generator, WarpGenerator
+from raytransfer.correspondence.rotation import STARTS, Rotation
+from raytransfer.plugins import find
+from raytransfer.tasks.memory import Memory
+
+GENERATORS: dict[str, dict[str, type[Generator]]] = {
+    "fast": {
+        "warp": WarpGenerator,
+        "resnet": generators.ResNetGenerator,
+        "rotation": generators.RotationGenerator,
+        "resnet_rotation": generators.ResNetRotationGenerator,
+    },
+    "paper": {
+        "resnet": paper_networks.PaperResNet,
+        "rotation": paper_networks.PaperRotation,
+        "resnet_rotation": paper_networks.PaperResNetRotation,
+    },
+}
+
+
+def find_generator(name: str, size: str) -> type[Generator]:
+    return find(f"{size}-size generator", name, GENERATORS[size])
+
+
+class Correspondence(nn.Module):
+    """The pair of generators of eq. 3."""
+
+    def __init__(
+        self,
+        source_shape: Sequence[int],
+        target_shape: Sequence[int],
+        generator: str = "warp",
+        size: str = "fast",
+    ) -> None:
+        super().__init__()
+        shapes = {"source_shape": list(source_shape), "target_shape": list(target_shape)}
+        self.arguments = shapes | {"generator": generator, "size": size}
+        kind = find_generator(generator, size)
+        self.to_source = kind(target_shape, source_shape)
+        self.to_target = kind(source_shape, target_shape)
+        for there, back in zip(_rotations(self.to_source), _rotations(self.to_target), strict=True):
+            back.undo(there)
+
+    @classmethod
+    def between(cls, source: Memory, target: Memory, generator: str, size: str) -> "Correspondence":
+        pair = cls(source.background.shape, target.background.shape, generator, size)
+        pair.to_source.calibrate(target, source)
+        pair.to_target.calibrate(source, target)
+        return pair
+
+    @classmethod
+    def starting_at(cls, alignment: Alignment, source: Memory, target: Memory) -> "Correspondence":
+        pair = cls.between(source, target, "warp", "fast")
+        theta, contrast = alignment.theta, torch.tensor(alignment.contrast)
+        there, back = (theta, contrast), (invert(theta), 1 / contrast)
+        for generator, values in ((pair.to_source, there), (pair.to_target, back)):
+            weights = dict(zip(("theta", "contrast"), values, strict=True))
+            generator.load_state_dict(weights, strict=False)
+        pair.to_target.settle_background(source, target)
+        return pair.for_play(source, target)
+
+    def for_play(self, source: Memory, target: Memory) -> "Correspondence":
+        """A copy on the CPU, with the background that suits its present map."""
+        pair = deepcopy(self).cpu().eval()
+        pair.to_source.settle_background(target, source)
+        return pair
+
+    @property
+    def starts(self) -> int:
+        return STARTS if _rotations(self) else 1
+
+    def use_start(self, start: int) -> None:
+        for rotation in _rotations(self):
+            rotation.in_use.fill_(start)
+
+    def target_q(self, source_q: nn.Module) -> nn.Module:
+        """Eq. 9: the target's action values are the source's, at the corresponding state."""
+        return nn.Sequential(self.to_source, source_q)
+
+
+def _rotations(network: nn.Module) -> list[Rotation]:
+    return [layer for layer in network.modules() if isinstance(layer, Rotation)]

@@ -1,0 +1,192 @@
+"""Trials on Ray Tune.
+
+Tune's own restore redoes trials and doubles rows, so every attempt is a new Tune run. A trial
+reports its whole history from its own folder, and Tune's records are whole again.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Protocol
+from unittest.mock import patch
+
+import ray
+from ray import tune
+from ray.tune.experiment import Trial
+from ray.tune.logger import JsonLoggerCallback, TBXLoggerCallback
+from ray.tune.result import AUTO_RESULT_KEYS
+from ray.tune.schedulers import ASHAScheduler
+
+from raytransfer.config import TuneConfig
+from raytransfer.distributed.cluster import capacity
+from raytransfer.distributed.storage import RETRIES, ray_storage
+from raytransfer.runs.folder import trial_name
+from raytransfer.runs.storage import Place
+from raytransfer.sweeps import Needs, Point
+
+Row = dict[str, Any]
+Work = Callable[[int, Callable[[Row], None]], None]
+"""Does the trial of this number. A report with `status` tells how it stands."""
+
+SETTINGS = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    # Only some reports have a score for ASHA.
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+}
+TUNE_KEYS = {
+    *AUTO_RESULT_KEYS,
+    "done",
+    "trial_id",
+    "experiment_tag",
+    "training_iteration",
+    "checkpoint_dir_name",
+}
+
+
+class Observer(Protocol):
+    def heard(self, number: int, row: Row) -> None: ...
+    def lags(self, number: int) -> None: ...
+    def died(self, number: int, error: str | None) -> None:
+        """With an `error` if it will not be tried again."""
+
+    def should_leave(self) -> bool: ...
+
+
+def run_trials(
+    work: Work,
+    points: Sequence[Point],
+    needs: Sequence[Needs],
+    settings: TuneConfig,
+    storage: Place,
+    observer: Observer,
+) -> None:
+    # Train reserves its own workers. Its trial holds no CPU, and no more start than can be served.
+    nested = any(need.train_workers for need in needs)
+    at_once = max(1, int(capacity("CPU")) // max(need.cpus for need in needs)) if nested else None
+    trainable = tune.with_resources(
+        tune.with_parameters(_trial, work=work), lambda config: _bundles(needs[config["trial"]])
+    )
+    space = {"trial": tune.grid_search(list(range(len(points))))}
+    space |= {key: tune.sample_from(partial(_value, points, key)) for key in points[0]}
+    tuner = tune.Tuner(
+        trainable,
+        param_space=space,
+        tune_config=tune.TuneConfig(
+            reuse_actors=not nested,
+            max_concurrent_trials=at_once,
+            scheduler=_GentleASHA(settings, observer) if settings.asha else None,
+            trial_dirname_creator=lambda trial: trial_name(trial.config["trial"]),
+        ),
+        run_config=tune.RunConfig(
+            **ray_storage(storage),
+            failure_config=tune.FailureConfig(RETRIES),
+            callbacks=[_JsonOnce(), _TensorBoardOnce(), _Watcher(observer)],
+            stop=_Leave(observer),
+            verbose=0,
+        ),
+    )
+    with patch.dict(os.environ, SETTINGS):
+        tuner.fit()
+
+
+def stored(value: Any) -> Callable[[], Any]:
+    """A function that gives `value` in any worker, from one copy in the object store."""
+    return partial(ray.get, ray.put(value))
+
+
+def result_grid(storage: Place) -> tune.ResultGrid:
+    where = ray_storage(storage)
+    path = f"{where['storage_path']}/{where['name']}"
+    filesystem = where.get("storage_filesystem")
+    return tune.ResultGrid(tune.ExperimentAnalysis(path, storage_filesystem=filesystem))
+
+
+def _trial(config: dict[str, Any], work: Work) -> None:
+    work(config["trial"], tune.report)
+
+
+def _value(points: Sequence[Point], key: str, config: dict[str, Any]) -> Any:
+    return points[config["trial"]][key]
+
+
+def _bundles(needs: Needs) -> tune.PlacementGroupFactory:
+    own = {"memory": 1} if needs.runners or needs.train_workers else {"CPU": 1}
+    return tune.PlacementGroupFactory([own | {"GPU": needs.gpus}, *[{"CPU": 1}] * needs.runners])
+
+
+class _Local:
+    """Tune pickles its callbacks into the run folder, and the observer cannot go there."""
+
+    observer: Observer
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "observer"}
+
+
+class _GentleASHA(_Local, ASHAScheduler):
+    """Asks a trial to wind down, where Tune would kill it unscored and leak its workers."""
+
+    def __init__(self, settings: TuneConfig, observer: Observer) -> None:
+        super().__init__("progress", "training_score", "max", 1, settings.grace, reduction_factor=2)
+        self.observer = observer
+
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: Row) -> str:
+        verdict = super().on_trial_result(tune_controller, trial, result)
+        if verdict == self.STOP and result["progress"] < 1:
+            self.observer.lags(trial.config["trial"])
+        return self.CONTINUE
+
+    def on_trial_complete(self, tune_controller: Any, trial: Trial, result: Row) -> None:
+        """The last report has no place on a rung."""
+
+
+class _Watcher(_Local, tune.Callback):
+    def __init__(self, observer: Observer) -> None:
+        self.observer = observer
+
+    def on_trial_result(self, *, trial: Trial, result: Row, **_: Any) -> None:
+        if "error" in result:
+            # It is about to raise what it has just recorded, and would again.
+            trial.max_failures = 0
+        ours = {key: value for key, value in result.items() if key not in TUNE_KEYS}
+        self.observer.heard(trial.config["trial"], ours)
+
+    def on_trial_recover(self, *, trial: Trial, **_: Any) -> None:
+        self.observer.died(trial.config["trial"], None)
+
+    def on_trial_error(self, *, trial: Trial, **_: Any) -> None:
+        lines = str(trial.get_pickled_error() or "its worker died").strip().splitlines()
+        self.observer.died(trial.config["trial"], lines[-1] if trial.max_failures else None)
+
+
+class _Leave(_Local, tune.Stopper):
+    def __init__(self, observer: Observer) -> None:
+        self.observer = observer
+
+    def __call__(self, trial_id: str, result: Row) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return self.observer.should_leave()
+
+
+class _Once:
+    """A retried trial reports from its first row again."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._logged: dict[str, int] = {}
+
+    def log_trial_result(self, iteration: int, trial: Trial, result: Row) -> None:
+        if result["training_iteration"] > self._logged.get(trial.trial_id, 0):
+            self._logged[trial.trial_id] = result["training_iteration"]
+            super().log_trial_result(iteration, trial, result)  # type: ignore[misc]
+
+
+class _JsonOnce(_Once, JsonLoggerCallback):
+    pass
+
+
+class _TensorBoardOnce(_Once, TBXLoggerCallback):
+    pass

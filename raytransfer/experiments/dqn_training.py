@@ -1,0 +1,137 @@
+"""Training DQN to the end, with checkpoints, and choosing the network to keep."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from raytransfer.agents.networks import QNetwork
+from raytransfer.config import DQNConfig, Experiment
+from raytransfer.distributed.dqn import FlatDQN, build_dqn
+from raytransfer.distributed.games import Games
+from raytransfer.experiments.checkpoints import Order, pausing_on_signal
+from raytransfer.experiments.jobs import Job, Row
+from raytransfer.experiments.saved import save_module
+from raytransfer.tasks.environments import Task
+from raytransfer.tasks.rollouts import collect
+from raytransfer.tasks.seeds import derive_seed
+
+CALIBRATION_STEPS = 1_000
+RETURN_WINDOW = 16
+SNAPSHOTS = 25
+SELECTION_EPISODES = 5
+
+
+class Snapshot(NamedTuple):
+    running_return: float
+    env_steps: int
+    weights: dict[str, Any]
+
+
+@dataclass
+class DQNTraining:
+    task: Task
+    settings: DQNConfig
+    config: Experiment
+    job: Job
+    name: str
+    """Of the network's file."""
+    start: QNetwork | None = None
+    start_fits: bool = False
+    """Whether `start` plays this task already: it keeps its background, and may itself be kept."""
+    measure: Callable[[FlatDQN, list[Row]], Row] = lambda algorithm, rows: {}
+    """More columns for the next row of metrics."""
+
+    def run(self) -> dict[str, Any]:
+        """Save the best network. `other_steps` went on calibrating and choosing it."""
+        seed, calibration = self.config.seed, None
+        with self.job.progress.stage("Starting RLlib"):
+            if not self.start_fits:
+                calibration_seed = derive_seed(seed, "calibration")
+                calibration = collect(self.task, None, CALIBRATION_STEPS, calibration_seed)
+            algorithm = build_dqn(self.task, self.settings, calibration, seed, self.start)
+        try:
+            with pausing_on_signal(self.job.root):
+                last, best, order = self._train(algorithm)
+        finally:
+            algorithm.stop()
+        finalists = [last, best] if best and best.running_return > last.running_return else [last]
+        if self.start and self.start_fits:
+            finalists.append(Snapshot(np.nan, 0, self.start.state_dict()))
+        chosen, selection_steps = self._select(finalists)
+        save_module(self.job.folder, self.name, self._network(chosen))
+        return {
+            "env_steps": last.env_steps,
+            "other_steps": selection_steps + len(calibration or ()),
+            "chosen_at_step": chosen.env_steps,
+            "runner_nodes": sorted(algorithm.runner_nodes),
+            **({"stopped_early": True} if order is Order.STOP else {}),
+        }
+
+    def _train(self, algorithm: FlatDQN) -> tuple[Snapshot, Snapshot | None, Order]:
+        job, settings = self.job, self.settings
+        checkpoints = job.checkpoints("dqn", self.config)
+        best: Snapshot | None = None
+        due = interval = settings.steps / SNAPSHOTS
+        if saved := checkpoints.load():
+            algorithm.restore_state(saved["algorithm"])
+            best, due = saved["best"] and Snapshot(*saved["best"]), saved["due"]
+        rows, algorithm.games = checkpoints.rows("dqn"), checkpoints.rows("games")
+        for row in rows:
+            job.report("dqn", row)
+
+        def state() -> dict[str, Any]:
+            return {"algorithm": algorithm.state(), "best": best and tuple(best), "due": due}
+
+        def snapshot() -> Snapshot:
+            weights = algorithm.snapshot().state_dict()
+            return Snapshot(rows[-1]["running_return"], algorithm.env_steps, weights)
+
+        started, order = time.monotonic() - (rows[-1]["seconds"] if rows else 0), Order.CARRY_ON
+        with job.progress.stage("Training DQN", settings.steps) as advance:
+            while not (order or self._is_done(algorithm)):
+                algorithm.train()
+                steps, running = algorithm.env_steps, _running_return(algorithm)
+                row = {"env_steps": steps, "seconds": time.monotonic() - started}
+                rows.append(row | {"running_return": running} | self.measure(algorithm, rows))
+                note = "no episode has ended" if np.isnan(running) else f"return {running:+.1f}"
+                advance(steps, f"{steps:,} steps, {note}")
+                if steps >= due:
+                    due = steps + interval
+                    if best is None or not running < best.running_return:
+                        best = snapshot()
+                        save_module(job.folder, self.name, algorithm.snapshot())
+                job.report("dqn", rows[-1])
+                order = checkpoints.after_step(state)
+            if order is Order.PAUSE:
+                raise KeyboardInterrupt
+        checkpoints.write_metrics()
+        return snapshot(), best, order
+
+    def _is_done(self, algorithm: FlatDQN) -> bool:
+        goal, full = self.settings.stop_score, len(algorithm.games) >= RETURN_WINDOW
+        reached = goal is not None and full and _running_return(algorithm) >= goal
+        return reached or algorithm.env_steps >= self.settings.steps
+
+    def _select(self, finalists: list[Snapshot]) -> tuple[Snapshot, int]:
+        """The running return mixes many policies, so the finalists play for their place."""
+        if len(finalists) == 1:
+            return finalists[0], 0
+        settings = self.config.evaluation.model_copy(update={"episodes": SELECTION_EPISODES})
+        seed = derive_seed(self.config.seed, "selection")
+        with self.job.progress.stage("Choosing a snapshot"):
+            games = [Games(self.task, self._network(each), settings, seed) for each in finalists]
+            winner = int(np.argmax([sum(episodes) for episodes in games]))
+        return finalists[winner], sum(episodes.steps for episodes in games)
+
+    def _network(self, snapshot: Snapshot) -> QNetwork:
+        network = QNetwork(self.task.state_shape, self.task.actions)
+        network.load_state_dict(snapshot.weights)
+        return network
+
+
+def _running_return(algorithm: FlatDQN) -> float:
+    returns = [game["return"] for game in algorithm.games[-RETURN_WINDOW:]]
+    return float(np.mean(returns)) if returns else np.nan

@@ -1,0 +1,75 @@
+"""Handing a plan to its kind of experiment. Each imports its own part of Ray, which takes seconds."""
+
+from typing import Any
+
+from raytransfer.experiments.checkpoints import PAUSE
+from raytransfer.experiments.checks import Plan
+from raytransfer.experiments.jobs import Job
+from raytransfer.experiments.library import Source
+from raytransfer.experiments.plans import SourcePlan, TransferPlan
+from raytransfer.experiments.sweep_plan import SweepPlan, TrialPlan
+from raytransfer.progress import Progress
+from raytransfer.runs.folder import RunFolder
+
+
+def execute(plan: Plan, folder: RunFolder, progress: Progress) -> None:
+    job = Job(folder, folder, progress)
+    folder.remove(PAUSE)
+    with job.attempt():
+        if isinstance(plan, SweepPlan):
+            from raytransfer.experiments.sweep import run_sweep
+
+            run_sweep(plan, job)
+        else:
+            learn(plan, prepare(plan, job), job)
+
+
+def prepare(plan: TrialPlan, job: Job) -> Any:
+    """What an experiment starts from: nothing, a Source, or a folder with a library."""
+    if isinstance(plan, SourcePlan):
+        return None
+    if isinstance(plan, TransferPlan):
+        return load_source(plan, job, "source")
+    from raytransfer.experiments.match_library import build_library
+
+    trained = {
+        name: _train_first(source, job, f"sources/{number}")
+        for number, (name, source) in enumerate(plan.deep_to_train.items())
+    }
+    deep = plan.deep_runs | trained
+    job.folder.stage("library", lambda: build_library(plan, deep, job.folder, job.progress))
+    return job.folder
+
+
+def load_source(plan: TransferPlan, job: Job, name: str) -> Source:
+    source = plan.source
+    return Source.load(
+        _train_first(source, job, name) if isinstance(source, SourcePlan) else source
+    )
+
+
+def learn(plan: TrialPlan, prepared: Any, job: Job) -> None:
+    if isinstance(plan, SourcePlan):
+        from raytransfer.experiments.source import run_source
+
+        run_source(plan, job)
+    elif not isinstance(plan, TransferPlan):
+        from raytransfer.experiments.match import run_match
+
+        run_match(plan, prepared, job.folder, job.progress)
+    elif plan.finetune:
+        from raytransfer.experiments.finetune import run_finetune
+
+        run_finetune(plan, plan.finetune, prepared, job)
+    else:
+        from raytransfer.experiments.transfer import run_transfer
+
+        run_transfer(plan, prepared, job)
+
+
+def _train_first(plan: SourcePlan, job: Job, name: str) -> RunFolder:
+    job = job.within(name, plan.config)
+    if not job.folder.summary["finished"]:
+        with job.attempt():
+            learn(plan, None, job)
+    return job.folder

@@ -1,0 +1,78 @@
+"""What a transfer needs of its target and does not learn: M_T and the baselines' scores."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from raytransfer.distributed.games import begin
+from raytransfer.experiments.jobs import Job
+from raytransfer.experiments.library import Source
+from raytransfer.experiments.plans import SourcePlan, TransferPlan
+from raytransfer.experiments.scores import evaluation_games
+from raytransfer.tasks.rollouts import collect
+from raytransfer.tasks.seeds import derive_seed
+
+Wait = Callable[[], Mapping[str, Any]]
+
+
+class Piece(NamedTuple):
+    name: str
+    depends_on: tuple[Any, ...]
+    begin: Callable[[], Wait]
+
+    @property
+    def shared_name(self) -> str:
+        """Where a sweep keeps it for all the trials that would make the same."""
+        return f"shared/{self.name}-{digest(*self.depends_on)}"
+
+    def obtain(self, job: Job) -> Wait:
+        """Read it if it is saved, and otherwise begin to make it."""
+        for folder, name in ((job.root, self.shared_name), (job.folder, self.name)):
+            if folder.has(f"{name}.npz"):
+                return lambda: folder.read_arrays(name)
+        wait = self.begin()
+
+        def save() -> Mapping[str, Any]:
+            job.folder.write_arrays(self.name, arrays := wait())
+            return arrays
+
+        return save
+
+
+def digest(*parts: Any) -> str:
+    texts = [part.model_dump_json() if hasattr(part, "model_dump") else str(part) for part in parts]
+    return hashlib.sha256(repr(texts).encode()).hexdigest()[:16]
+
+
+def source_digest(plan: TransferPlan) -> str:
+    if isinstance(plan.source, SourcePlan):
+        return digest(plan.source.config.model_copy(update={"checkpoint_seconds": 0.0}))
+    return digest(plan.config.source)
+
+
+def target_memory(plan: TransferPlan) -> Piece:
+    config, steps = plan.config, plan.config.correspondence.memory_steps
+
+    def begin_memory() -> Wait:
+        wait = begin(collect, plan.target, None, steps, derive_seed(config.seed, "target"))
+        return lambda: wait().arrays()
+
+    return Piece("target_memory", (config.target, config.seed, steps), begin_memory)
+
+
+def baselines(plan: TransferPlan, source: Source) -> list[Piece]:
+    config = plan.config
+
+    def piece(name: str, q: nn.Module | None, *more: str) -> Piece:
+        def begin_games() -> Wait:
+            games = evaluation_games(plan.target, q, config)
+            return lambda: {"returns": list(games)}
+
+        return Piece(name, (config.target, config.seed, config.evaluation, *more), begin_games)
+
+    pieces = [piece("random_score", None)]
+    if plan.target.state_shape == source.q.state_shape:
+        pieces.append(piece("no_transfer_score", source.q, source_digest(plan)))
+    return pieces
