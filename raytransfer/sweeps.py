@@ -41,9 +41,8 @@ def sweep_points(keys: SweepKeys, seed: int) -> list[Point]:
     """Every point on one seed comes before any on the next, and all seeds meet the same draws."""
     ranges = {key: span for key, span in keys.sweep.items() if isinstance(span, Range)}
     lists: dict[str, Any] = {key: row for key, row in keys.sweep.items() if key not in ranges}
-    for changes in (keys.sweep, *keys.cases.values()):
-        if fixed := changes.keys() & {"experiment", "case"}:
-            raise InputError(f"a sweep cannot vary {fixed.pop()!r}")
+    if fixed := set(keys.sweep).union(*keys.cases.values()) & {"experiment", "case"}:
+        raise InputError(f"a sweep cannot vary {fixed.pop()!r}")
     for name, changes in keys.cases.items():
         if both := changes.keys() & keys.sweep:
             raise InputError(f"{both.pop()} is in both sweep and case {name!r}; keep one")

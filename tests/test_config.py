@@ -1,7 +1,10 @@
 import codecs
+import itertools
 
+import numpy as np
 import pytest
 from conftest import CONFIGS, cli
+from scipy import stats
 
 import raytransfer as rt
 from raytransfer.config_files import load_config
@@ -66,6 +69,22 @@ def test_defaults_suit_the_task_and_give_way_to_the_user():
         (["target.variants=[{rotat: 90}]"], "did you mean 'rotate'"),
         (["target.variants=[{zoom: 0}]"], "variant zoom"),
         (["target.variants=[{zoom: 2, rotate: 1}]"], "list entry of its own"),
+        (["correspondence.generator=resnt"], "did you mean 'resnet'"),
+        (["correspondence.size=paper"], "unknown paper-size generator 'warp'; choose from resnet"),
+        (["correspondence={generator: rotation, align: true}"], "from the loss alone"),
+        (["correspondence.device=cuda", "correspondence.workers=2"], "needs 2 GPUs"),
+        (["experiment=finetune", "dqn.steps=5"], "put those for fine-tuning under finetune"),
+        (["sweeep={}"], "did you mean 'sweep'"),
+        (["sweep.loss.cylce=[1]"], "unknown key 'loss.cylce'; did you mean 'cycle'"),
+        (["sweep.loss.q=[1, -1]"], "loss.q: should be greater than or equal to 0"),
+        (["sweep.loss.q=[]"], "at least 1 item"),
+        (["sweep.loss.q={low: 0, high: 1, log: true}"], "above 0 on a log scale"),
+        (["sweep.target.env=[ALE/Pong-v5, ALE/Pnog-v5]"], "cannot make environment"),
+        (["sweep.target.variants.3.rotate=[1]"], "variants has no 3"),
+        (["sweep.loss.q=[0, 1]", "seeds=1000000000"], "2,000,000,000 trials; the most is 10,000"),
+        (["sweep.loss.q=[0, 1]", "tune.samples=3"], "needs a {low, high} range"),
+        (["sweep.loss.q=[0, 1]", "tune.asha=true"], "correspondence.play_every"),
+        (["sweep.loss.q=[0, 1]", "cases={a: {loss.q: 2}}"], "in both sweep and case 'a'"),
         (["source={env: ALE/Pong-v5}", "dqn={steps: 1e10, replay_steps: 1e10}"], "replay_steps"),
     ],
 )
@@ -96,5 +115,50 @@ def test_the_command_refuses_without_a_traceback_or_a_folder(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+def points(*overrides):
+    return rt.check(ROTATED, overrides).points
+
+
+def test_the_grids_have_the_papers_18_points_with_its_baselines_labelled():
+    plan = rt.check(CONFIGS / "pong_identity_grid.yaml")
+    weights = [tuple(dict(trial.config.loss).values()) for trial in plan.trials]
+    assert weights == list(itertools.product([0, 1, 10], [0, 1], [0, 1, 10]))
+    named = {
+        w: label.split("(")[1]
+        for w, label in zip(weights, plan.labels, strict=True)
+        if "(" in label
+    }
+    assert named == {(0, 0, 0): "GAN)", (1, 0, 0): "CycleGAN)", (10, 0, 0): "CycleGAN)"}
+
+
+def test_seeds_cases_and_places_in_lists_are_crossed():
+    overrides = ["seed=5", "seeds=2", "cases={a: {}, b: {loss.q: 3}}"]
+    plan = rt.check(ROTATED, [*overrides, "sweep.target.variants.0.rotate=[10, 20]"])
+    tried = [(t.config.seed, t.config.loss.q, *t.config.target.variants) for t in plan.trials]
+    assert tried == list(itertools.product([5, 6], [1, 3], [{"rotate": 10}, {"rotate": 20}]))
+
+
+def test_ranges_are_drawn_evenly_and_the_same_each_time():
+    overrides = ["sweep.loss.q={low: 1e-4, high: 1, log: true}", "tune.samples=400"]
+    drawn = [point["loss.q"] for point in points(*overrides)]
+    assert stats.kstest(np.log10(drawn), stats.uniform(-4, 4).cdf).pvalue > 0.01
+    assert drawn == [point["loss.q"] for point in points(*overrides)]
+    whole = points("sweep.correspondence.updates={low: 1, high: 3}", "tune.samples=50")
+    assert {point["correspondence.updates"] for point in whole} == {1, 2, 3}
+
+
+def test_an_override_pins_a_swept_key():
+    assert points("sweep={loss: {q: [0, 1], model: [2]}}", "loss.q=5") == [{"loss.model": 2}]
+
+
+def test_each_trial_gets_the_defaults_of_its_own_generator():
+    plan = rt.check(ROTATED, ["sweep.correspondence.generator=[warp, resnet]"])
+    assert [trial.config.correspondence.align for trial in plan.trials] == [True, False]
+
+
+def test_fine_tuning_keeps_the_sources_discount():
+    assert rt.check(ROTATED, ["experiment=finetune"]).config.finetune.discount == 0.98
+
+
 def test_list_names_every_part():
-    assert {"pong", "rotate", "zoom", "flip", "warp"} <= set(cli("list").stdout.split())
+    assert {"pong", "rotate", "zoom", "flip", "warp", "resnet"} <= set(cli("list").stdout.split())

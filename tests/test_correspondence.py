@@ -12,8 +12,8 @@ from raytransfer.config import CorrespondenceConfig, LossConfig
 from raytransfer.correspondence.alignment import IDENTITY, align
 from raytransfer.correspondence.batches import gather
 from raytransfer.correspondence.dynamics import Dynamics, dynamics_errors, fit_dynamics
+from raytransfer.correspondence.learner import Learner, Problem
 from raytransfer.correspondence.pair import Correspondence
-from raytransfer.correspondence.learner import Problem, learn
 from raytransfer.correspondence.selection import choose_by_play, clearly_positive
 from raytransfer.tasks.rollouts import collect
 
@@ -60,7 +60,7 @@ def train(pong, target, start, **settings):
     torch.manual_seed(0)
     pair = Correspondence.starting_at(start, pong.random_memory, target)
     problem = Problem(pong.q, pong.dynamics, pong.memory, pong.random_memory, target)
-    list(learn(pair, problem, LossConfig(), CorrespondenceConfig(**settings), seed=0))
+    list(Learner(pair, problem, LossConfig(), CorrespondenceConfig(**settings), seed=0).learn())
     return pair
 
 

@@ -1,6 +1,5 @@
 """The bundled agent meets a disguised Pong through the command line, with its sockets watched."""
 
-import ipaddress
 import re
 import shutil
 import subprocess
@@ -12,7 +11,7 @@ from types import SimpleNamespace
 import disguised_pong
 import psutil
 import pytest
-from conftest import CONFIGS, TESTS, cli
+from conftest import CONFIGS, TESTS, cli, is_loopback
 from PIL import Image
 
 import raytransfer as rt
@@ -25,11 +24,6 @@ ARGUMENTS = [
     "correspondence={updates: 20, workers: 2}",
     "evaluation.episodes=5",
 ]
-
-
-def is_loopback(text):
-    address = ipaddress.ip_address(text)
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +92,7 @@ def test_the_output_is_ours_and_ends_with_the_page(transfer):
     assert transfer.output.endswith(f"Report: {page}\n")
     assert "pid=" not in transfer.output
     assert "pid=" in (transfer.run.path / "ray.log").read_text()
-    assert page.read_text().count("data:image/") == 3
+    assert page.read_text().count("data:image/") == 4
     with Image.open(page.with_name("episode.gif")) as gif:
         assert gif.n_frames > 100
 

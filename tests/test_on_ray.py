@@ -14,12 +14,12 @@ import raytransfer as rt
 from raytransfer.agents.networks import QNetwork, to_arrays
 from raytransfer.config import CorrespondenceConfig, DQNConfig, LossConfig
 from raytransfer.correspondence.alignment import IDENTITY
+from raytransfer.correspondence.learner import Learner, Problem, Worker
 from raytransfer.correspondence.pair import Correspondence
-from raytransfer.correspondence.learner import Problem, learn
 from raytransfer.distributed.dqn import build_dqn
-from raytransfer.distributed.train import train_correspondence
+from raytransfer.distributed.train import train_on_workers
 from raytransfer.experiments.saved import load_module, save_module
-from raytransfer.runs.folder import claim
+from raytransfer.runs.claims import claim
 from raytransfer.tasks.rollouts import collect
 
 pytestmark = pytest.mark.usefixtures("ray_running")
@@ -70,19 +70,23 @@ def test_a_fault_in_the_environment_fails_the_run_with_its_message(tmp_path):
     assert not rt.load_run(tmp_path).summary["finished"]
 
 
-def test_two_train_workers_end_with_equal_weights(pong, pong_memory):
+def test_two_train_workers_end_with_equal_weights(pong, pong_memory, tmp_path):
     start = Correspondence.starting_at(IDENTITY, pong.random_memory, pong_memory)
     problem = Problem(pong.q, pong.dynamics, pong.memory, pong.random_memory, pong_memory)
-    settings, rows = CorrespondenceConfig(workers=2, updates=12), []
+    settings, rows = CorrespondenceConfig(updates=12), []
+
+    def loop(worker, emit):
+        for row in Learner(start, problem, LossConfig(), settings, 0, worker).learn():
+            emit(row["update"])
+        return to_arrays(start)
+
     handler = signal.getsignal(signal.SIGINT)
-    trained = train_correspondence(start, problem, LossConfig(), settings, 0, rows.append)
+    (_, first), (_, second) = train_on_workers(loop, 2, False, rows.append, tmp_path)
     assert signal.getsignal(signal.SIGINT) is handler
-    assert len(trained.digests) == 2
-    assert len(set(trained.digests)) == 1
-    assert [row["update"] for row in rows] == [10, 12]
+    np.testing.assert_equal(first, second)
+    assert sorted(rows) == [10, 10, 12, 12]
     # Alone, the first worker ends elsewhere: the second one's batches counted.
-    list(learn(start, problem, LossConfig(), settings, seed=0))
-    assert not np.allclose(trained.weights["to_source.theta"], to_arrays(start)["to_source.theta"])
+    assert not np.allclose(first["to_source.theta"], loop(Worker(), print)["to_source.theta"])
 
 
 def test_a_source_is_trained_first_and_ruinous_training_is_not_kept(tmp_path):

@@ -1,5 +1,6 @@
 import json
 import shutil
+import threading
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,8 @@ from scipy import stats
 import raytransfer as rt
 from raytransfer.analysis.statistics import mean_interval, recovery
 from raytransfer.runs.bundled import bundled_sources
-from raytransfer.runs.files import atomic_file
-from raytransfer.runs.folder import claim
+from raytransfer.runs.claims import claim
+from raytransfer.runs.storage import atomic_file
 
 CONFIG = {"experiment": "source", "seed": 0, "source": {"env": "=<script>alert(1)</script>"}}
 
@@ -61,6 +62,29 @@ def test_an_unfinished_run_opens_and_its_names_stay_text(tmp_path):
     assert pd.read_csv(tmp_path / "report/trials.csv")["source.env"][0].startswith("'=")
     with pytest.raises(rt.InputError, match="not saved a policy yet"):
         run.policy()
+
+
+def test_a_run_from_before_some_keys_existed_is_still_the_same_run(own_pong):
+    assert "checkpoint_seconds" not in rt.load_run(own_pong).config
+    assert rt.run(CONFIGS / "pong_source.yaml", out=own_pong).summary["score"] > 18
+
+
+def test_nothing_is_written_where_a_mount_has_dropped(tmp_path):
+    with claim(tmp_path / "run", CONFIG) as folder:
+        folder.patience = 0
+        folder.path.rename(tmp_path / "away")
+        with pytest.raises(OSError, match="has gone"):
+            folder.update_summary({"score": 1})
+    assert not folder.path.exists()
+
+
+def test_storage_that_goes_away_is_waited_for(tmp_path):
+    with claim(tmp_path / "run", CONFIG) as folder:
+        folder.update_summary({"first": 1})
+        folder.path.rename(tmp_path / "away")
+        threading.Timer(0.3, (tmp_path / "away").rename, [folder.path]).start()
+        folder.update_summary({"second": 2})
+    assert (folder.summary["first"], folder.summary["second"]) == (1, 2)
 
 
 def test_a_later_format_is_refused(own_pong):

@@ -100,14 +100,14 @@ def test_blank_frames_after_a_reset_are_dropped_and_little_else():
 def test_play_does_not_favour_short_episodes():
     # Lengths are uniform on 1 to 11 and cut at 8; an episode of n steps pays n (n + 1) / 2.
     lengths = np.minimum(np.arange(1, 12), 8)
-    returns = play(make_task("toys:Counter-v0"), None, EvaluationConfig(episodes=2002), seed=0)
+    returns = play(make_task("toys:Counter-v0"), None, EvaluationConfig(episodes=2002), seed=0)[0]
     assert len(returns) == 2002
     assert np.mean(returns) == pytest.approx(np.mean(lengths * (lengths + 1) / 2), abs=1)
 
 
 def test_play_cuts_an_endless_episode_short():
     settings = EvaluationConfig(episodes=2, max_steps=50, explore_prob=0)
-    returns = play(make_task("CliffWalking-v1"), lambda s: np.zeros((len(s), 4)), settings, 0)
+    returns = play(make_task("CliffWalking-v1"), lambda s: np.zeros((len(s), 4)), settings, 0)[0]
     assert returns == [-50, -50]
 
 

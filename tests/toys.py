@@ -27,8 +27,8 @@ class Catch(gym.Env):
     observation_space = gym.spaces.Box(0, 255, (32, 32, 3), np.uint8)
     action_space = gym.spaces.Discrete(3)
 
-    def __init__(self, turns=0):
-        self.turns = turns
+    def __init__(self, turns=0, broken=False):
+        self.turns, self.broken = turns, broken
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -37,6 +37,8 @@ class Catch(gym.Env):
         return self.draw(), {}
 
     def step(self, action):
+        if self.broken:
+            raise RuntimeError("the simulator broke")
         self.paddle = np.clip(self.paddle + action - 1, 1, 6)
         self.height += 1
         done = self.height == 6

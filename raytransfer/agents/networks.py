@@ -40,9 +40,6 @@ class Normaliser(nn.Module):
     def forward(self, states: Tensor) -> Tensor:
         return (states.reshape(-1, *self.background.shape) - self.background) / self.scale
 
-    def restore(self, foreground: Tensor) -> Tensor:
-        return foreground * self.scale + self.background
-
 
 class QNetwork(nn.Module):
     """A dueling network, in three stages so that replay can hold the first one's output."""
@@ -128,7 +125,7 @@ def is_large(module: nn.Module) -> bool:
 
 def as_policy(module: nn.Module) -> Policy:
     """A CPU module as a function of NumPy states."""
-    device = "cuda" if is_large(module) and torch.cuda.is_available() else "cpu"
+    device = "cuda" if torch.cuda.is_available() and is_large(module) else "cpu"
     module = module if device == "cpu" else deepcopy(module).to(device)
 
     def policy(states: np.ndarray) -> np.ndarray:

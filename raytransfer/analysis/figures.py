@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from raytransfer.analysis.findings import SCORES
 from raytransfer.analysis.match_figures import match_figures
+from raytransfer.analysis.sweep_figures import paper_figures, sweep_figures
 from raytransfer.runs.folder import RunFolder
 
 BLUE, GREY = "#1f5fa8", "#8a8f98"
@@ -15,16 +16,22 @@ BLUE, GREY = "#1f5fa8", "#8a8f98"
 
 def figures(run: RunFolder) -> Iterator[tuple[str, str, Figure]]:
     """A name, a caption and a figure for whatever the run has so far."""
-    if run.config["experiment"] == "match":
+    if "score_returns" in run.summary:
+        caption = "Each episode's return, with the mean and its 95% interval."
+        yield "scores", "The best trial. " * run.is_sweep + caption, _scores(run)
+    if run.is_sweep:
+        yield from sweep_figures(run)
+    elif run.config["experiment"] == "match":
         yield from match_figures(run)
-    elif "score" in run.summary:
-        yield "scores", "Each episode's return, with the mean and its 95% interval.", _scores(run)
-    if not (dqn := run.metrics("dqn")).empty:
+    else:
+        yield from paper_figures({"": [run]}, [""])
+    if not (run.has("metrics/games.csv") or (dqn := run.metrics("dqn")).empty):
         curve = dqn.rename(columns={"running_return": "return", "env_steps": "environment steps"})
         figure = _curves(curve[["environment steps", "return"]])
         yield "training", "Mean return of the latest training episodes.", figure
     if not (losses := run.metrics("correspondence")).empty:
-        yield "losses", "The terms of the correspondence loss, unweighted.", _curves(losses)
+        figure = _curves(losses.drop(columns="selection_score", errors="ignore"))
+        yield "losses", "The terms of the correspondence loss, unweighted.", figure
 
 
 def _scores(run: RunFolder) -> Figure:

@@ -12,6 +12,7 @@ from raytransfer.correspondence.alignment import warp
 from raytransfer.correspondence.batches import gather
 from raytransfer.correspondence.rotation import Rotation
 from raytransfer.tasks.memory import Memory
+from raytransfer.tasks.stacks import NewFramesOnly
 
 WIDTH = 16
 
@@ -32,8 +33,16 @@ class Generator(nn.Module):
         raise NotImplementedError
 
     def forward(self, states: Tensor) -> Tensor:
-        frames = self.translate(self.input(states).flatten(0, 1)[:, None])
-        return self.output.restore(frames.reshape(len(states), -1, *self.size))
+        """Whole states, or their last planes alone."""
+        planes = states.shape[1]
+        foreground = (states - self.input.background[-planes:]) / self.input.scale
+        frames = self.translate(foreground.flatten(0, 1)[:, None]).reshape(-1, planes, *self.size)
+        return frames * self.output.scale + self.output.background[-planes:]
+
+    @property
+    def treats_frames_alike(self) -> bool:
+        backgrounds = (self.input.background, self.output.background)
+        return all(bool((background == background[-1]).all()) for background in backgrounds)
 
     def calibrate(self, inputs: Memory, outputs: Memory) -> None:
         self.input.calibrate(inputs)
@@ -54,6 +63,22 @@ class Generator(nn.Module):
 
 def _spread_states(memory: Memory) -> Tensor:
     return gather(memory, np.linspace(0, len(memory) - 1, 200).astype(int)).states
+
+
+class Acting(nn.Module):
+    """A finished generator, which maps each frame of a stream of stacks only once."""
+
+    def __init__(self, generator: Generator) -> None:
+        super().__init__()
+        self.generator = generator
+        self._streamed = (
+            NewFramesOnly(generator, torch.cat) if generator.treats_frames_alike else None
+        )
+
+    def forward(self, states: Tensor) -> Tensor:
+        if self._streamed and torch.is_inference_mode_enabled():
+            return self._streamed(states)
+        return self.generator(states)
 
 
 class WarpGenerator(Generator):

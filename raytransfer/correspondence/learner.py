@@ -96,7 +96,9 @@ class Learner:
     def learn(self) -> Iterator[dict[str, float]]:
         """Carry on to the last update, yielding the mean of each term every few."""
         recent: list[Tensor] = []
-        heat = int(np.clip(HEAT_SHARE * self.settings.updates, 1, LONGEST_HEAT))
+        # At the paper's size, ranking the starts costs more than a turn for each.
+        shortest = self.pair.starts if self.paper else 1
+        heat = int(np.clip(HEAT_SHARE * self.settings.updates, shortest, LONGEST_HEAT))
         while self.update < self.settings.updates:
             self.update += 1
             rng = np.random.default_rng([self.seed, self.worker.rank, self.update])

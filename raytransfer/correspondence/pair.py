@@ -8,7 +8,7 @@ from torch import nn
 
 from raytransfer.correspondence import generators, paper_networks
 from raytransfer.correspondence.alignment import Alignment, invert
-from raytransfer.correspondence.generators import Generator, WarpGenerator
+from raytransfer.correspondence.generators import Acting, Generator, WarpGenerator
 from raytransfer.correspondence.rotation import STARTS, Rotation
 from raytransfer.plugins import find
 from raytransfer.tasks.memory import Memory
@@ -85,7 +85,7 @@ class Correspondence(nn.Module):
 
     def target_q(self, source_q: nn.Module) -> nn.Module:
         """Eq. 9: the target's action values are the source's, at the corresponding state."""
-        return nn.Sequential(self.to_source, source_q)
+        return nn.Sequential(Acting(self.to_source), source_q)
 
 
 def _rotations(network: nn.Module) -> list[Rotation]:

@@ -33,6 +33,10 @@ class _WholeFrameGenerator(Generator):
             frames = self.rotation(frames)
         return (frames + 1) * HALF_RANGE
 
+    @property
+    def treats_frames_alike(self) -> bool:
+        return self.resnet is None
+
     def settle_background(self, inputs: Memory, outputs: Memory) -> None:
         """No background is taken away, so there is none to settle."""
 

@@ -29,7 +29,7 @@ def choose_by_play(task: Task, policies: Sequence[Policy], budget: int, seed: in
     if len(policies) == 1 or length == 0:
         return Choice(0, 0, [])
     rewards = np.zeros((len(policies), BLOCKS, length))
-    with closing(Rollout(task, ENVS, seed)) as rollout:
+    with closing(Rollout(task, ENVS)) as rollout:
         for policy, earned in zip(policies, rewards, strict=True):
             rollout.restart(seed)
             earned.flat[:] = [rollout.step(policy, 0)[1].rewards.sum() for _ in range(earned.size)]

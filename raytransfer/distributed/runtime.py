@@ -36,7 +36,8 @@ EMBEDDED_SETTINGS = {
 
 
 def local_cpus() -> int:
-    return get_num_cpus(override_docker_cpu_warning=True)
+    """Ray counts a container's quota, but not the cores that Slurm or taskset allow."""
+    return min(get_num_cpus(override_docker_cpu_warning=True), len(os.sched_getaffinity(0)))
 
 
 def driver_threads(worker_cpus: int) -> int:

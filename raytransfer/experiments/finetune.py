@@ -9,6 +9,7 @@ from torch import nn
 
 from raytransfer.agents.networks import as_policy
 from raytransfer.config import FinetuneConfig
+from raytransfer.correspondence.generators import Acting
 from raytransfer.correspondence.pair import Correspondence
 from raytransfer.distributed.dqn import FlatDQN
 from raytransfer.experiments.dqn_training import DQNTraining
@@ -38,7 +39,7 @@ def run_finetune(plan: TransferPlan, settings: FinetuneConfig, source: Source, j
         if plan.maps:
             learn_mapping(plan, source, job)
             pair = load_module(folder, "correspondence", Correspondence)
-            task = task.seen_through(MappedFrames(pair.to_source), source.q.state_shape)
+            task = task.seen_through(MappedFrames(Acting(pair.to_source)), source.q.state_shape)
             folder.stage(
                 "transferred",
                 lambda: score(
@@ -59,6 +60,7 @@ def _train(
     if goal is not None and not at_start:
         training.measure = _goal_checks(plan, task, goal, settings.check_every)
     results = training.run()
+    results["mapping_steps"] = spent
     results["finetune_steps"] = results.pop("env_steps")
     results["target_steps"] = spent + results["finetune_steps"] + results["other_steps"]
     if goal is not None:

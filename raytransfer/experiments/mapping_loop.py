@@ -64,7 +64,7 @@ class MappingLoop:
         order, diverged = Order.CARRY_ON, False
         with ExitStack() as stack:
             if leads and settings.play_every:
-                rollout = stack.enter_context(closing(Rollout(self.target, settings.play_games, 0)))
+                rollout = stack.enter_context(closing(Rollout(self.target, settings.play_games)))
             for row in learner.learn():
                 rows.append(row)
                 terms = (value for name, value in row.items() if name not in ("update", "total"))

@@ -91,9 +91,8 @@ class TransferPlan:
 
     @property
     def _driver_dqns(self) -> list[DQNConfig]:
-        return [plan.config.dqn for plan in self.to_train_first] + [self.finetune] * bool(
-            self.finetune
-        )
+        dqns = [plan.config.dqn for plan in self.to_train_first]
+        return [*dqns, self.finetune] if self.finetune else dqns
 
     @property
     def as_trial(self) -> Needs:

@@ -23,7 +23,8 @@ class SweepTable:
                 zip(plan.labels, plan.points, plan.trials, strict=True)
             )
         ]
-        self.rows = [config | {"status": "pending", "node": None} for config in self._configs]
+        pending = {"status": "pending", "node": None}
+        self.rows: list[dict[str, Any]] = [config | pending for config in self._configs]
         for row in folder.read_json("trials") if folder.has("trials.json") else ():
             if row["status"] in SCORED:
                 self.rows[row["trial"]] = row

@@ -2,7 +2,8 @@
 
 import csv
 import zlib
-from pathlib import Path
+from io import BytesIO
+from pathlib import PurePath
 from zipfile import BadZipFile
 
 import numpy as np
@@ -10,12 +11,13 @@ import numpy as np
 from raytransfer.errors import InputError
 from raytransfer.matching.features import Basis, Waves
 from raytransfer.matching.library import Library
+from raytransfer.runs.storage import Place, file_size
 
 MOST_BYTES = 4 << 30
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
-def import_library(path: Path, basis: Basis, actions: int, discount: float) -> Library:
+def import_library(path: Place, basis: Basis, actions: int, discount: float) -> Library:
     """Read `path`, or say why it does not fit the targets. RBF weights bring their own basis."""
     arrays = _read(path, basis.features * actions)
     weights = arrays["weights"]
@@ -49,7 +51,7 @@ def import_library(path: Path, basis: Basis, actions: int, discount: float) -> L
     return Library(weights, names, basis)
 
 
-def _saved_basis(path: Path, arrays: dict[str, np.ndarray], targets: Basis) -> Basis:
+def _saved_basis(path: Place, arrays: dict[str, np.ndarray], targets: Basis) -> Basis:
     saved = [np.asarray(arrays.get(name, []), np.float32) for name in Waves._fields]
     frequencies, phases = (np.ascontiguousarray(array) for array in saved)
     if not phases.size:
@@ -66,18 +68,17 @@ def _saved_basis(path: Path, arrays: dict[str, np.ndarray], targets: Basis) -> B
     return Basis(len(phases), Waves(frequencies, phases))
 
 
-def _read(path: Path, width: int) -> dict[str, np.ndarray]:
-    suffix = path.suffix.lower()
+def _read(path: Place, width: int) -> dict[str, np.ndarray]:
+    suffix = PurePath(path.name).suffix.lower()
     if suffix not in (".npy", ".npz", *TEXT_SUFFIXES):
         raise InputError(f"{path} is not a run's folder or a .npy, .npz or .csv file")
     try:
-        if path.stat().st_size > MOST_BYTES:
+        if file_size(path) > MOST_BYTES:
             raise InputError("it is over 4 GiB; split it")
         if suffix in TEXT_SUFFIXES:
             return _read_csv(path, width)
-        with path.open("rb") as file:
-            loaded = np.load(file, allow_pickle=False)
-            arrays = {"weights": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+        loaded = np.load(BytesIO(path.read_bytes()), allow_pickle=False)
+        arrays = {"weights": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
         if "weights" in arrays:
             return arrays
         if len(arrays) <= 1:
@@ -88,9 +89,9 @@ def _read(path: Path, width: int) -> dict[str, np.ndarray]:
         raise InputError(f"cannot read {path}: {error}") from None
 
 
-def _read_csv(path: Path, width: int) -> dict[str, np.ndarray]:
+def _read_csv(path: Place, width: int) -> dict[str, np.ndarray]:
     """A source in each row, perhaps after its name. Titles and a header may come first."""
-    lines = path.read_text("utf-8-sig").splitlines()
+    lines = path.read_bytes().decode("utf-8-sig").splitlines()
     longest = max(lines, key=len, default="")
     fitting = (mark for mark in ";\t|," if longest.count(mark) >= width - 1)
     separator = next(fitting, max(",;\t| ", key=longest.count))

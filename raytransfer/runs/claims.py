@@ -37,7 +37,8 @@ def claim(out: str | Place, config: dict[str, Any]) -> Iterator[RunFolder]:
             raise InputError(f"cannot write to {out}: {error.strerror or error}") from error
         if not folder.has(".rayignore"):
             kept = () if folder.is_sweep else UPLOADED.get(config["experiment"], ())
-            folder.write(".rayignore", "\n!".join(["*", *kept]) + "\n")
+            # Ray matches the folder itself as ".".
+            folder.write(".rayignore", "\n!".join(["*", "/.", *kept]) + "\n")
         yield folder
 
 

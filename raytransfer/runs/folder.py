@@ -164,8 +164,12 @@ class RunFolder:
         self.write(f"{name}.json", json.dumps(content, indent=1, allow_nan=False) + "\n")
 
     def write(self, name: str, content: str | bytes | memoryview) -> None:
-        # Writing beneath a mount that has dropped would fork the run onto the local disk.
-        self.reach(lambda: self._still_there() and write_atomically(self.path / name, content))
+        def attempt() -> None:
+            # Writing beneath a mount that has dropped would fork the run onto the local disk.
+            self._still_there()
+            write_atomically(self.path / name, content)
+
+        self.reach(attempt)
 
     def remove(self, name: str) -> None:
         self.reach(lambda: remove(self.path / name))

@@ -81,6 +81,6 @@ def _lease(folder: RemotePath) -> Iterator[None]:
 
 def _content(file: RemotePath) -> str:
     try:
-        return file.read_text()
+        return file.read_bytes().decode()
     except FileNotFoundError:
         return ""

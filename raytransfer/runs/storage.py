@@ -58,9 +58,6 @@ class RemotePath:
         with self.filesystem.open_input_file(str(self.path)) as file:
             return file.readall()
 
-    def read_text(self) -> str:
-        return self.read_bytes().decode()
-
 
 Place = Path | RemotePath
 
@@ -91,6 +88,12 @@ def place(where: str | Place) -> Place:
     if not (uri.netloc and uri.path.strip("/")):
         raise InputError(f"{where} should name a bucket and a folder in it")
     return RemotePath(uri.scheme, PurePosixPath(uri.netloc + uri.path), uri.query)
+
+
+def file_size(path: Place) -> int:
+    if isinstance(path, Path):
+        return path.stat().st_size
+    return path.filesystem.get_file_info(str(path.path)).size or 0
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from raytransfer.config import TaskConfig
 from raytransfer.errors import InputError
 from raytransfer.tasks.observations import Layout
+from raytransfer.tasks.stacks import NewFramesOnly
 from raytransfer.tasks.variants import build_variant
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
@@ -116,7 +117,9 @@ class Environments:
     def __init__(self, task: Task, count: int) -> None:
         self.task, self.count = task, count
         self._envs = task.make_vector_env(count)
-        self._variants = [build_variant(entry) for entry in task.config.variants]
+        self._variants = [
+            NewFramesOnly(build_variant(entry), np.concatenate) for entry in task.config.variants
+        ]
         self.states = np.empty(0)
 
     def reset(self, seed: int) -> None:

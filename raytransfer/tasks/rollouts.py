@@ -27,9 +27,11 @@ class Played(NamedTuple):
 class Rollout:
     """Environments under an epsilon-greedy policy, carrying on from one call to the next."""
 
-    def __init__(self, task: Task, count: int, seed: int) -> None:
+    def __init__(self, task: Task, count: int, seed: int | None = None) -> None:
+        """Without a seed it waits for `restart` or `play`, since an emulator resets slowly."""
         self.envs = Environments(task, count)
-        self.restart(seed)
+        if seed is not None:
+            self.restart(seed)
 
     def restart(self, seed: int) -> None:
         self.envs.reset(seed)
@@ -91,7 +93,7 @@ def collect(
 
 
 def play(task: Task, policy: Policy | None, settings: EvaluationConfig, seed: int) -> Played:
-    with closing(Rollout(task, min(settings.episodes, ENVS_AT_ONCE), seed)) as rollout:
+    with closing(Rollout(task, min(settings.episodes, ENVS_AT_ONCE))) as rollout:
         return rollout.play(policy, settings, seed)
 
 

@@ -1,0 +1,51 @@
+"""The time of one update under the whole loss, for each generator at each size.
+
+python -m benchmarks.updates
+"""
+
+import time
+
+import torch
+
+from raytransfer.config import FROM_LOSS_DEFAULTS, CorrespondenceConfig, LossConfig
+from raytransfer.correspondence.learner import Learner, Problem, Worker
+from raytransfer.correspondence.pair import GENERATORS, Correspondence
+from raytransfer.experiments.library import Source, find_source
+from raytransfer.hardware import keep_freed_memory
+
+
+def seconds_an_update(source: Source, name: str, size: str, device: torch.device) -> float:
+    memory = source.random_memory
+    pair = Correspondence.between(memory, memory, name, size)
+    problem = Problem(source.q, source.dynamics, source.memory, memory, memory)
+    defaults = FROM_LOSS_DEFAULTS[size] if name != "warp" else {}
+    settings = CorrespondenceConfig(size=size, **defaults)
+    learner = Learner(pair, problem, LossConfig(), settings, 0, Worker(device=device))
+    # Choosing among a rotation's starts is over early in a run.
+    learner.starts = [0]
+    for updates in (1, 3 if (size, device.type) == ("paper", "cpu") else 100):
+        learner.settings = settings.model_copy(update={"updates": learner.update + updates})
+        started = time.perf_counter()
+        list(learner.learn())
+    return (time.perf_counter() - started) / updates
+
+
+def main() -> None:
+    keep_freed_memory()
+    torch.set_num_threads(1)
+    source = Source.load(find_source("pong"))
+    for device in ["cpu", *["cuda"] * torch.cuda.is_available()]:
+        print(f"Milliseconds an update on Pong, on one {device}")
+        for name in GENERATORS["fast"]:
+            times = {
+                size: 1000 * seconds_an_update(source, name, size, torch.device(device))
+                for size, table in GENERATORS.items()
+                if name in table
+            }
+            cells = [f"{size} {each:,.1f}" for size, each in times.items()]
+            ratio = [f"{times['paper'] / times['fast']:.0f}x"] if "paper" in times else []
+            print(f"  {name:<16}", ", ".join(cells + ratio), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,21 @@
+# From the top of the checkout:
+#   docker build --file cluster/Dockerfile --tag raytransfer .
+# PyPI's torch brings its own CUDA libraries, so one image serves CPU and GPU nodes.
+FROM python:3.11-slim-bookworm
+
+# KubeRay's probes call wget, and Ray's launcher calls rsync.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends procps rsync wget \
+    && rm -rf /var/lib/apt/lists/*
+
+COPY pyproject.toml constraints.txt README.md /opt/raytransfer/
+COPY raytransfer /opt/raytransfer/raytransfer
+# Ray's AWS autoscaler runs in this image, and needs boto3.
+# hadolint ignore=DL3013
+RUN pip install --no-cache-dir --constraint /opt/raytransfer/constraints.txt /opt/raytransfer boto3 \
+    && useradd --create-home --uid 1000 ray
+
+USER 1000
+WORKDIR /home/ray
+COPY --chown=1000 tune_configs tune_configs

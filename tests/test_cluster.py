@@ -1,0 +1,191 @@
+"""Jobs on two real nodes of one CPU each, started by cluster/local.py."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import jsonschema
+import local
+import psutil
+import pytest
+import ray
+import yaml
+from conftest import TESTS, cli, is_loopback, wait_for
+from live_runs import is_alive, titled
+
+import raytransfer as rt
+
+ROOT = TESTS.parent
+slow = pytest.mark.slow
+
+
+@contextmanager
+def running_cluster(folder):
+    script = [sys.executable, ROOT / "cluster/local.py"]
+    subprocess.run([*script, "start", "--folder", folder], check=True)
+    try:
+        lines = (folder / "env.sh").read_text().replace("export ", "").splitlines()
+        yield SimpleNamespace(folder=folder, env=os.environ | dict(x.split("=") for x in lines))
+    finally:
+        processes = {p for own in local.processes(folder) for p in (own, *own.children(True))}
+        subprocess.run([*script, "stop", "--folder", folder], check=True)
+        wait_for(lambda: not any(map(is_alive, processes)), 20)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with running_cluster(tmp_path_factory.mktemp("cluster")) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory, catch_source):
+    """The project with gigabytes of results, and the user's own environments and source."""
+    folder = tmp_path_factory.mktemp("checkout")
+    for name in ("raytransfer", "tune_configs"):
+        shutil.copytree(ROOT / name, folder / name)
+    for file in (
+        ROOT / ".gitignore",
+        ROOT / ".rayignore",
+        TESTS / "toys.py",
+        TESTS / "catch_source.yaml",
+    ):
+        shutil.copy(file, folder)
+    shutil.copytree(catch_source, folder / "mine/catch")
+    for results in ("runs/old", "results", "mine/catch/checkpoints"):
+        (folder / results).mkdir(parents=True)
+        with (folder / results / "large.bin").open("wb") as file:
+            file.truncate(2 << 30)
+    return folder
+
+
+def submit(cluster, checkout, *arguments):
+    job = ["job", "submit", "--working-dir", ".", "--", "python", "-m", "raytransfer", "run"]
+    command = [Path(sys.executable).with_name("ray"), *job, *arguments]
+    options = {"cwd": checkout, "env": cluster.env, "timeout": 400, "text": True}
+    return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options)
+
+
+def finish(cluster, checkout, config, out, *overrides):
+    (file := out.with_suffix(".yaml")).write_text(yaml.safe_dump(config))
+    result = submit(cluster, checkout, file, *overrides, "--out", out)
+    assert result.returncode == 0, result.stdout
+    return rt.load_run(out)
+
+
+def test_a_sweep_submitted_as_a_job_runs_on_both_nodes(cluster, checkout, catch_transfer, tmp_path):
+    config = catch_transfer | {"source": "mine/catch", "seeds": 4}
+    trials = finish(cluster, checkout, config, tmp_path / "run").trials()
+    assert trials["node"].nunique() == 2
+    assert trials["score"].max() > 0.7
+
+
+def test_the_cluster_stays_on_loopback_and_wants_its_token(cluster):
+    addresses = set()
+    for process in local.processes(cluster.folder):
+        with suppress(psutil.NoSuchProcess):
+            sockets = process.net_connections()
+            addresses |= {end.ip for s in sockets for end in (s.laddr, s.raddr) if end}
+    assert addresses
+    assert all(map(is_loopback, addresses)), addresses
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with pytest.raises(urllib.error.HTTPError, match=r"40[13]"):
+        direct.open(cluster.env["RAY_API_SERVER_ADDRESS"] + "/api/jobs/")
+
+
+def test_a_run_that_would_be_deleted_with_its_job_fails_the_job(cluster, checkout):
+    result = submit(cluster, checkout, "catch_source.yaml", "--out", "runs/new")
+    assert result.returncode == 1
+    assert "which Ray deletes" in result.stdout
+
+
+def test_check_refuses_more_than_the_cluster_has(cluster):
+    result = cli("check", "catch_source.yaml", "dqn.runners=3", env=cluster.env)
+    assert result.returncode == 2
+    assert "needs 3 CPUs at once, and the cluster can supply 2" in result.stderr
+
+
+def test_check_refuses_storage_that_a_node_cannot_see(cluster, tmp_path):
+    """Through /proc/self, each process sees a folder of its own."""
+    (scratch := tmp_path / "mine").mkdir()
+    descriptor = os.open(scratch, os.O_RDONLY)
+    os.dup2(descriptor, 900)
+    try:
+        out = "/proc/self/fd/900/run"
+        result = cli("check", "catch_source.yaml", "--out", out, env=cluster.env, pass_fds=[900])
+    finally:
+        os.close(descriptor), os.close(900)
+    assert result.returncode == 2
+    assert f"cannot see {out}" in result.stderr
+    assert not any(scratch.iterdir())
+
+
+def test_rollout_workers_and_train_workers_span_the_nodes(
+    cluster, checkout, catch_transfer, tmp_path
+):
+    config = catch_transfer | {"experiment": "finetune", "source": "mine/catch"}
+    keys = ["correspondence.workers=2", "finetune.runners=2", "finetune.steps=4000"]
+    summary = finish(cluster, checkout, config, tmp_path / "run", *keys).summary
+    assert len(set(summary["train_nodes"])) == len(summary["runner_nodes"]) == 2
+    assert summary["score"] > 0.7
+
+
+@slow
+def test_the_shipped_smoke_sweep_takes_the_bundled_source_along(cluster, checkout, tmp_path):
+    result = submit(cluster, checkout, "tune_configs/smoke.yaml", "--out", tmp_path)
+    assert result.returncode == 0, result.stdout
+    trials = rt.load_run(tmp_path).trials()
+    assert (len(trials), trials["node"].nunique()) == (6, 2)
+    assert trials["score"].max() >= 18
+
+
+@slow
+def test_sources_and_matches_run_as_jobs(cluster, checkout, tmp_path):
+    source = yaml.safe_load((TESTS / "catch_source.yaml").read_text())
+    assert finish(cluster, checkout, source, tmp_path / "source").summary["score"] > 0.7
+    maze = {"env": "raytransfer.envs:Maze-v0"}
+    match = {"experiment": "match", "source": maze, "target": maze, "seeds": 10}
+    assert finish(cluster, checkout, match, tmp_path / "match").trials()["node"].nunique() == 2
+
+
+@slow
+def test_a_failed_trial_fails_the_job(cluster, checkout, catch_transfer, tmp_path):
+    (tmp_path / "c.yaml").write_text(yaml.safe_dump(catch_transfer))
+    sweep = "sweep.target.env_kwargs.broken=[false,true]"
+    result = submit(cluster, checkout, tmp_path / "c.yaml", sweep, "--out", tmp_path / "run")
+    assert result.returncode == 1
+    assert rt.load_run(tmp_path / "run").trials()["status"].tolist() == ["finished", "failed"]
+
+
+@slow
+def test_a_sweep_outlives_a_whole_node(live, catch_transfer, tmp_path):
+    """By address, so the user's module must reach the workers without a job."""
+    keys = ["seeds=2", "correspondence.updates=2000", "checkpoint_seconds=1"]
+    with running_cluster(tmp_path / "cluster") as own:
+        run = live(catch_transfer, *keys, env=own.env)
+        for trial in range(2):
+            run.until_saved("correspondence", 200, trial)
+        victims = local.processes(own.folder, 1)
+        assert titled(victims, "ImplicitFunc")
+        for process in victims:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        run.end()
+    finished = rt.load_run(run.out)
+    assert finished.trials()["node"].notna().all()
+    for result in finished.result_grid():
+        assert result.metrics_dataframe["update"].dropna().tolist() == list(range(100, 2001, 100))
+
+
+def test_the_launcher_file_and_runtime_environment_fit_rays_schemas():
+    schema = json.loads((Path(ray.__file__).parent / "autoscaler/ray-schema.json").read_text())
+    jsonschema.validate(yaml.safe_load((ROOT / "cluster/aws.yaml").read_text()), schema)
+    environment = yaml.safe_load((ROOT / "cluster/runtime_env.yaml").read_text())
+    assert len(ray.runtime_env.RuntimeEnv(**environment).pip_config()["packages"]) == 2

@@ -1,0 +1,12 @@
+# Ruman and Guy's figure 7: DQN goes on learning rotated Pong, with and without a correspondence.
+# For their figure 4, on Pong itself, add "target.variants=[]".
+experiment: finetune
+seed: 0
+source: pong
+target: {env: ALE/Pong-v5, variants: [{rotate: 90}]}
+finetune: {goal: 18}
+cases:
+  from scratch: {finetune.start: scratch}
+  Q_S with no correspondence: {finetune.start: source_q}
+  ResNet then rotation: {correspondence.generator: resnet_rotation}
+  rotation: {correspondence.generator: rotation}
