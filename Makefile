@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install demo test lint bench notebooks
+.PHONY: install demo test test-faults lint bench notebooks
 
 install: $(READY)
 
@@ -19,6 +19,10 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest
 
+# Kills real workers, nodes and drivers, and takes storage away.
+test-faults: $(READY)
+	$(BIN)/pytest -m slow
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -27,6 +31,8 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
 	$(BIN)/python -m benchmarks.dqn_throughput
+	$(BIN)/python -m benchmarks.updates
+	$(BIN)/python -m benchmarks.sweep_scaling
 	$(BIN)/python -m benchmarks.matching
 	$(BIN)/python -m benchmarks.large_mazes
 

@@ -1,4 +1,4 @@
-"""A sweep on one core and on two, and what a trial costs beyond its own work.
+"""What a trial costs beyond its own work, and a sweep on one core against two.
 
 python -m benchmarks.sweep_scaling
 """
@@ -9,47 +9,57 @@ import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
+import psutil
 import yaml
 
-import raytransfer as rt
-
 SMOKE = Path(__file__).parents[1] / "tune_configs/smoke.yaml"
-# As little work as a trial can do, so that the rest is Tune's and the run folder's.
 MAZE = {"env": "raytransfer.envs:Maze-v0"}
+# As little work as a trial can do, so that the rest is Tune's and the run folder's.
 TINY = {"experiment": "match", "source": MAZE, "target": MAZE, "methods": ["greedy"]}
 TINY |= {"seeds": 1, "episodes": 1, "evaluation": {"episodes": 2}, "learner": {"max_steps": 10}}
+TINY |= {"sweep": {"matching.mu": {"low": 0.1, "high": 0.9}}}
 
 
-def timed(cores: int, config: Path, *overrides: str) -> tuple[float, float, int]:
-    """Seconds for the whole command, seconds within its trials, and their number."""
+class Cost(NamedTuple):
+    seconds: float
+    driver_cpu_seconds: float
+
+
+def timed(cores: int, config: Path, *overrides: str) -> Cost:
+    """The whole command."""
     allowed = sorted(os.sched_getaffinity(0))[:cores]
     with TemporaryDirectory() as out:
         started = time.perf_counter()
-        subprocess.run(
+        driver = psutil.Popen(
             [sys.executable, "-m", "raytransfer", "run", config, *overrides, "--out", out],
             preexec_fn=lambda: os.sched_setaffinity(0, allowed),
-            capture_output=True,
-            check=True,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
         )
-        seconds, trials = time.perf_counter() - started, rt.load_run(out).trials()
-    return seconds, trials["seconds"].sum(), len(trials)
+        # Waits without reaping, so that the driver's own times can still be read.
+        os.waitid(os.P_PID, driver.pid, os.WEXITED | os.WNOWAIT)
+        cost = Cost(time.perf_counter() - started, sum(driver.cpu_times()[:2]))
+        if driver.wait():
+            sys.exit(f"the sweep failed: {driver.cmdline}")
+    return cost
 
 
 def main() -> None:
     with TemporaryDirectory() as scratch:
         (tiny := Path(scratch, "tiny.yaml")).write_text(yaml.safe_dump(TINY))
         for count in (100, 1000):
-            sweep = ["sweep.matching.mu={low: 0.1, high: 0.9}", f"tune.samples={count}"]
-            seconds, _, _ = timed(2, tiny, *sweep)
-            driver = rt_driver_note()
+            seconds, driver = timed(2, tiny, f"tune.samples={count}")
             print(
-                f"{count:,} nearly empty trials on two cores: {seconds:.0f} s{driver}", flush=True
+                f"{count:,} nearly empty trials on two cores: {seconds:.0f} s. A trial: "
+                f"{1000 * seconds / count:.0f} ms, and {1000 * driver / count:.0f} ms of the "
+                "driver's CPU",
+                flush=True,
             )
-    one, two = (timed(cores, SMOKE, "seeds=2", "correspondence.updates=1500") for cores in (1, 2))
-    print(
-        f"{one[2]} trials: {one[0]:.0f} s on one core, {two[0]:.0f} s on two: {one[0] / two[0]:.2f}x"
-    )
+    longer = ("seeds=2", "correspondence.updates=2000")
+    one, two = (timed(cores, SMOKE, *longer).seconds for cores in (1, 2))
+    print(f"12 trials: {one:.0f} s on one core, {two:.0f} s on two: {one / two:.2f}x")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from raytransfer.experiments.results import Run, load_run
     from raytransfer.matching.lsm import LatentStructureMatcher
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "InputError",
     "LatentStructureMatcher",

@@ -13,7 +13,7 @@ class DivergedError(InputError):
 
 
 class TrialsFailedError(RuntimeError):
-    """Some of a sweep's trials failed or diverged. The others are saved, and `load_run` opens them."""
+    """Some of a sweep's trials failed or diverged. `load_run` opens what the others saved."""
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -49,6 +49,7 @@ class Progress:
             console=self._console,
             transient=True,
             refresh_per_second=2,
+            speed_estimate_period=3600,
             redirect_stdout=False,
             redirect_stderr=False,
             disable=not self._console.is_terminal,

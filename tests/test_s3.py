@@ -6,7 +6,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import yaml
-from conftest import CONFIGS, TESTS, cli
+from conftest import CONFIGS, TESTS, cli, free_port
 from s3_server import BUCKET, S3Server
 
 import raytransfer as rt
@@ -69,10 +69,11 @@ def test_bad_uris_name_their_cause(server, out, message):
     assert "hunter2" not in str(refusal.value)
 
 
-def test_a_missing_bucket_is_refused(server):
-    result = cli("run", CONFIGS / "cartpole_source.yaml", "--out", "s3://no-such-bucket/a")
+def test_a_server_that_does_not_answer_is_refused(server):
+    silent = os.environ | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}"}
+    result = cli("run", CONFIGS / "cartpole_source.yaml", "--out", "s3://runs/a", env=silent)
     assert result.returncode == 2
-    assert "no-such-bucket" in result.stderr
+    assert result.stderr.startswith("error: cannot reach s3://runs/a")
 
 
 @pytest.mark.slow

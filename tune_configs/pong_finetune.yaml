@@ -4,9 +4,10 @@ experiment: finetune
 seed: 0
 source: pong
 target: {env: ALE/Pong-v5, variants: [{rotate: 90}]}
-finetune: {goal: 18}
+finetune: {goal: 18, steps: 60000}
+evaluation: {episodes: 10}
 cases:
-  from scratch: {finetune.start: scratch}
-  Q_S with no correspondence: {finetune.start: source_q}
+  from scratch: {finetune.start: scratch, finetune.steps: 250000}
+  Q_S with no correspondence: {finetune.start: source_q, finetune.steps: 250000}
   ResNet then rotation: {correspondence.generator: resnet_rotation}
   rotation: {correspondence.generator: rotation}

@@ -41,7 +41,7 @@ def sweep_figures(sweep: RunFolder) -> Iterator[tuple[str, str, Figure]]:
 
 def paper_figures(groups: Groups, pictured: Sequence[str]) -> Iterator[tuple[str, str, Figure]]:
     if rounds := _tables(groups, "correspondence", "selection_score"):
-        caption = "Mean return in each round of target games; a line for each seed"
+        caption = "Mean return in rounds of target games, by seed; random play is dotted"
         yield "rounds", f"{caption} (the paper's figures 3 and 5).", _rounds(rounds)
     firsts = {label: groups[label][0] for label in pictured}
     if galleries := {
@@ -59,10 +59,11 @@ def _tables(groups: Groups, name: str, column: str) -> dict[str, list[pd.DataFra
     for label, runs in groups.items():
         for run in runs:
             if column in (table := run.metrics(name)):
-                before = run.summary.get("mapping_steps", 0)
-                found.setdefault(label, []).append(
-                    table.dropna(subset=column).assign(before=before)
-                )
+                table = table.dropna(subset=column)
+                table.attrs = {
+                    key: run.summary.get(key) for key in ("mapping_steps", "random_score")
+                }
+                found.setdefault(label, []).append(table)
     return found
 
 
@@ -122,6 +123,8 @@ def _rounds(rounds: dict[str, list[pd.DataFrame]]) -> Figure:
     for axes, (label, tables) in zip(grid, rounds.items(), strict=False):
         for table in tables:
             axes.plot(table["update"], table["selection_score"], ".-", color=PALETTE(0), alpha=0.7)
+        if (floor := tables[0].attrs["random_score"]) is not None:
+            axes.axhline(floor, color="grey", linestyle=":")
         axes.set_title(_short(label, 38), fontsize=8, parse_math=False)
         axes.spines[["top", "right"]].set_visible(False)
     for axes in grid[len(rounds) :]:
@@ -159,7 +162,8 @@ def _games(games: dict[str, list[pd.DataFrame]]) -> Figure:
             means = table["return"].rolling(GAMES_AVERAGED, min_periods=1).mean()
             style = {"color": PALETTE(number), "linewidth": 1.2}
             (lines[label],) = by_game.plot(np.arange(len(table)) + 1, means, **style)
-            by_step.plot((table["before"] + table["env_steps"]) / 1000, means, **style)
+            steps = (table.attrs["mapping_steps"] or 0) + table["env_steps"]
+            by_step.plot(steps / 1000, means, **style)
     by_game.set(xlabel="games", ylabel="return")
     by_step.set(xlabel="thousand steps on this task")
     for axes in (by_game, by_step):

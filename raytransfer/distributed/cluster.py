@@ -1,5 +1,6 @@
 """What a cluster can supply and see. Ray itself would wait for the rest without end."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from uuid import uuid4
@@ -21,6 +22,9 @@ def capacity(resource: str) -> float:
 
 
 def check_resources(needs: Mapping[str, int]) -> None:
+    if "RAY_CLUSTER_NAME" in os.environ and not state.get_max_resources_from_cluster_config():
+        # KubeRay's first autoscaler does not tell how far it may grow.
+        return
     for resource, needed in needs.items():
         if needed > (most := capacity(resource)):
             raise InputError(

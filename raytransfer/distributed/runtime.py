@@ -3,6 +3,7 @@
 import logging
 import os
 import site
+import socket
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -92,11 +93,15 @@ def _join(address: str) -> None:
             "`ray job submit --working-dir . -- python -m raytransfer run ...`"
         )
     try:
+        host, _, port = address.rpartition(":")
+        if port.isdigit():
+            # Ray would try for minutes.
+            socket.create_connection((host.strip("[]"), int(port)), timeout=2).close()
         # A job has uploaded its working folder already.
         in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
         uploads = None if in_job else {"py_modules": _uninstalled_modules()}
         ray.init(address, configure_logging=False, runtime_env=uploads)
-    except ConnectionError as error:
+    except OSError as error:
         raise InputError(f"no Ray cluster answers at {address}: {error}") from error
 
 

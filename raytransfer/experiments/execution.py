@@ -1,4 +1,4 @@
-"""Handing a plan to its kind of experiment. Each imports its own part of Ray, which takes seconds."""
+"""Handing a plan to its kind of experiment, each of which imports its own slow part of Ray."""
 
 from typing import Any
 

@@ -30,7 +30,7 @@ class Job:
         path, written = self.folder.path / name, config.model_dump(mode="json")
 
         def create() -> RunFolder:
-            self.folder.has(name)
+            self.folder.still_there()
             return open_or_create(path, written)
 
         return replace(self, folder=self.folder.reach(create))

@@ -117,11 +117,12 @@ class MappingLoop:
             record.gallery[learner.update] = mapped[0, -1].round().clamp(0, 255).byte().cpu()
 
     def _example(self) -> Tensor:
-        """A target state in which much is moving."""
+        """A target state in which something moves where little does, such as a ball."""
         memory = self.problem.target_memory
         states, _, next_states = gather(memory, np.linspace(0, len(memory) - 1, 20).astype(int))
-        changes = (states - next_states).abs().flatten(1).sum(dim=1)
-        return states[changes.argsort()[14]][None]
+        moves = (states != next_states)[:, -1].flatten(1).float()
+        rarity = (moves / moves.sum(dim=0).clamp(min=1) ** 4).sum(dim=1)
+        return states[rarity.argsort()[10]][None]
 
     def _save(self, learner: Learner, record: Record, diverged: bool) -> None:
         folder = self.checkpoints.folder

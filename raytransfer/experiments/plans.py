@@ -115,7 +115,8 @@ class TransferPlan:
             )
             games = f", and games every {settings.play_every:,} updates" * bool(settings.play_every)
             lines += [
-                f"1 trial: transfer {name} to {self.target} from up to {steps:,} target steps{games}",
+                f"1 trial: transfer {name} to {self.target} from up to {steps:,} target steps"
+                + games,
                 f"CPUs: {settings.workers} for Ray Train workers",
             ]
         if dqn := self.finetune:
@@ -135,10 +136,10 @@ class Planner:
         self._sources: dict[str, tuple[RunFolder, tuple[int, ...], int]] = {}
 
     def task(self, config: TaskConfig) -> Task:
-        key = config.model_dump_json()
+        key = config.model_dump_json(exclude={"variants"})
         if key not in self._tasks:
             self._tasks[key] = Task(config)
-        return self._tasks[key]
+        return self._tasks[key].sibling(config)
 
     def source(self, config: SourceExperiment) -> SourcePlan:
         task = self.task(config.source)

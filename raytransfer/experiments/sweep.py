@@ -1,42 +1,26 @@
 """A sweep: make once what its trials share, run them on Tune, and score the best afresh."""
 
 import time
-from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from threading import Event
-from typing import Any
 
 import cloudpickle
 
-from raytransfer.analysis.statistics import recovery
 from raytransfer.distributed.cluster import capacity
-from raytransfer.distributed.games import Games
-from raytransfer.distributed.sweep import run_trials, stored
+from raytransfer.distributed.sweep import run_trials
 from raytransfer.errors import TrialsFailedError
 from raytransfer.experiments.checkpoints import STOP, pausing_on_signal
-from raytransfer.experiments.execution import load_source, prepare
-from raytransfer.experiments.groundwork import (
-    Piece,
-    baselines,
-    digest,
-    source_digest,
-    target_memory,
-)
 from raytransfer.experiments.jobs import Job, Row
 from raytransfer.experiments.plans import SourcePlan, TransferPlan
-from raytransfer.experiments.replay import acting_network, networks
-from raytransfer.experiments.results import Run
-from raytransfer.experiments.scores import score
+from raytransfer.experiments.sweep_best import score_best
 from raytransfer.experiments.sweep_plan import SweepPlan, TrialPlan
+from raytransfer.experiments.sweep_sharing import share
 from raytransfer.experiments.sweep_table import SweepTable
-from raytransfer.experiments.transfer import record
 from raytransfer.experiments.trial import Trials
 from raytransfer.progress import Advance
 from raytransfer.runs.folder import trial_name
 from raytransfer.sweeps import Needs
-from raytransfer.tasks.seeds import derive_seed
 
 SECONDS_TO_SAVE = 20
 
@@ -44,7 +28,7 @@ SECONDS_TO_SAVE = 20
 def run_sweep(plan: SweepPlan, job: Job) -> None:
     folder, table = job.folder, SweepTable(plan, job.folder)
     table.save()
-    prepared = _share(plan, job)
+    prepared = share(plan, job)
     _forget_tune_records(table, job)
     trials = Trials(folder, [cloudpickle.dumps(_light(each)) for each in plan.trials], prepared)
     needs = [_needs(each) for each in plan.trials]
@@ -58,55 +42,12 @@ def run_sweep(plan: SweepPlan, job: Job) -> None:
     finally:
         table.save()
     if table.best is not None:
-        label = table.rows[table.best]["label"]
-        folder.update_summary(_score_best(plan, table, job) | {"best_label": label})
+        folder.update_summary(score_best(plan, table, job))
     if failures := table.failures():
         raise TrialsFailedError(
             f"{len(failures)} of {len(needs)} trials did not end well, and the others are saved:\n"
             + "\n".join(failures[:10])
         )
-
-
-def _share(plan: SweepPlan, job: Job) -> list[Callable[[], Any]]:
-    """Sources and libraries, then the memories and baselines that several trials would make."""
-    made: dict[str, Any] = {}
-    keys, pieces = [], []
-    for trial in plan.trials:
-        if isinstance(trial, SourcePlan):
-            made[key := ""] = None
-        elif isinstance(trial, TransferPlan):
-            if (key := source_digest(trial)) not in made:
-                made[key] = load_source(trial, job, f"shared/source-{key}")
-            pieces += baselines(trial, made[key]) + [target_memory(trial)] * trial.maps
-        elif (key := digest(*trial.library_depends_on)) not in made:
-            made[key] = prepare(trial, job.within(f"shared/library-{key}", trial.config))
-        keys.append(key)
-    _make_shared(pieces, job)
-    getters = {key: stored(value) for key, value in made.items()}
-    return [getters[key] for key in keys]
-
-
-def _make_shared(pieces: list[Piece], job: Job) -> None:
-    named = [(piece.shared_name, piece) for piece in pieces]
-    users, saved = Counter(name for name, _ in named), set(job.folder.names("shared"))
-    missing = [
-        (name, piece)
-        for name, piece in dict(named).items()
-        if users[name] > 1 and f"{name.removeprefix('shared/')}.npz" not in saved
-    ]
-    if not missing:
-        return
-    # A few at a time, since memories are large.
-    at_once = 4 * int(min(capacity("CPU"), 16))
-    with job.progress.stage("Making what trials share"):
-        for first in range(0, len(missing), at_once):
-            for name, wait in [(n, piece.begin()) for n, piece in missing[first : first + at_once]]:
-                try:
-                    arrays = wait()
-                except Exception:
-                    # Each trial that needs it meets the same fault, and records it.
-                    continue
-                job.folder.write_arrays(name, arrays)
 
 
 def _forget_tune_records(table: SweepTable, job: Job) -> None:
@@ -137,39 +78,6 @@ def _needs(plan: TrialPlan) -> Needs:
         if (settings.size, settings.device) == ("paper", "auto") and capacity("GPU"):
             return needs._replace(gpus=1)
     return needs
-
-
-def _score_best(plan: SweepPlan, table: SweepTable, job: Job) -> dict[str, Any]:
-    """Its own score chose it, and so flatters it."""
-    best, folder = plan.trials[table.best], job.folder.trial(table.best)
-    summary = folder.summary
-    results = {key: summary[key] for key in summary if "_score" in key or key == "env_steps"}
-    if not isinstance(best, SourcePlan | TransferPlan):
-        seed = derive_seed(best.config.seed, "best")
-        return {"score": Run(folder.path).evaluate(seed=seed).mean}
-    task = best.task if isinstance(best, SourcePlan) else best.target
-    seed = derive_seed(best.config.seed, "best")
-    games = Games(task, acting_network(*networks(folder)), best.config.evaluation, seed)
-    if isinstance(best, TransferPlan):
-        record(best, folder, job)
-    results |= score("score", games, job.progress)
-    if isinstance(best, TransferPlan):
-        returns = (results[f"{name}_returns"] for name in ("score", "source_score", "random_score"))
-        results |= recovery(*returns) | {"target_steps": _steps_to_choose(plan, table, best)}
-    return results
-
-
-def _steps_to_choose(plan: SweepPlan, table: SweepTable, best: TransferPlan) -> int:
-    """All that trials on the best one's target spent, their scoring too, and each memory once."""
-    total, memories = 0, set()
-    for trial, row in zip(plan.trials, table.rows, strict=True):
-        if isinstance(trial, TransferPlan) and trial.config.target == best.config.target:
-            total += row.get("target_steps", 0) + row.get("score_steps", 0)
-            if trial.maps and "target_steps" in row:
-                name = target_memory(trial).shared_name
-                total -= trial.config.correspondence.memory_steps * (name in memories)
-                memories.add(name)
-    return total
 
 
 class _Observer:

@@ -70,7 +70,7 @@ def _last_report(summary: dict[str, Any]) -> Row:
 
 
 class _History:
-    """Thins a trial's rows for Tune, and passes each on once. The same rows give the same choice."""
+    """Thins a trial's rows for Tune, the same way each time, and passes each on once."""
 
     def __init__(self, plan: TrialPlan, report: Callable[[Row], None]) -> None:
         self._report = report

@@ -62,7 +62,7 @@ class RunFolder:
         return self.read_json("summary")
 
     def has(self, name: str) -> bool:
-        return self.reach(lambda: (self.path / name).exists() or not self._still_there())
+        return self.reach(lambda: (self.path / name).exists() or not self.still_there())
 
     def names(self, folder: str) -> list[str]:
         if not self.has(folder):
@@ -166,7 +166,7 @@ class RunFolder:
     def write(self, name: str, content: str | bytes | memoryview) -> None:
         def attempt() -> None:
             # Writing beneath a mount that has dropped would fork the run onto the local disk.
-            self._still_there()
+            self.still_there()
             write_atomically(self.path / name, content)
 
         self.reach(attempt)
@@ -191,7 +191,7 @@ class RunFolder:
     def _is_there(self) -> bool:
         return (self.path / "run.json").is_file()
 
-    def _still_there(self) -> bool:
+    def still_there(self) -> bool:
         if not self._is_there():
             raise OSError(f"{self.path} has gone")
         return True

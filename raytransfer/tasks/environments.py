@@ -27,8 +27,6 @@ class Task:
     def __init__(self, config: TaskConfig) -> None:
         self.config = config
         self.atari = config.env.startswith("ALE/")
-        for entry in config.variants:
-            build_variant(entry)
         with self._explained():
             self._spec = None if ":" in config.env else gym.spec(config.env)
             observations, actions = self._spaces()
@@ -38,8 +36,7 @@ class Task:
         self.layout = Layout.of(observations)
         self.state_shape = self.layout.state_shape
         self.view: Callable[[np.ndarray], np.ndarray] | None = None
-        if config.variants and not self.layout.pixels:
-            raise InputError(f"variants change frames, and {config.env} gives vectors")
+        self._check_variants()
 
     def __str__(self) -> str:
         details = [f"{name}={value}" for name, value in sorted(self.config.env_kwargs.items())]
@@ -47,9 +44,10 @@ class Task:
         return self.config.env + (f" ({', '.join(details)})" if details else "")
 
     def sibling(self, config: TaskConfig) -> "Task":
-        """The same environment with other arguments, without the cost of checking it."""
+        """The same environment with other arguments or variants, without the cost of making it."""
         task = copy(self)
         task.config = config
+        task._check_variants()
         return task
 
     def seen_through(
@@ -77,6 +75,12 @@ class Task:
                 **settings,
             )
         return SyncVectorEnv([self._make_boxed] * count, autoreset_mode=AutoresetMode.SAME_STEP)
+
+    def _check_variants(self) -> None:
+        for entry in self.config.variants:
+            build_variant(entry)
+            if not self.layout.pixels:
+                raise InputError(f"variants change frames, and {self.config.env} gives vectors")
 
     def _make_boxed(self) -> gym.Env:
         env = self.make_env()
