@@ -3,6 +3,7 @@
 import itertools
 import math
 import zlib
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,9 +33,12 @@ class Needs(NamedTuple):
     """In the trial's own process."""
     train_gpus: int = 0
 
-    @property
-    def cpus(self) -> int:
-        return max(1, self.runners + self.train_workers)
+
+def most_needed(needs: Sequence[Needs]) -> dict[str, int]:
+    return {
+        "CPU": max(max(1, need.runners + need.train_workers) for need in needs),
+        "GPU": max(need.gpus + need.train_gpus for need in needs),
+    }
 
 
 def sweep_points(keys: SweepKeys, seed: int) -> list[Point]:

@@ -106,10 +106,12 @@ def test_a_run_that_would_be_deleted_with_its_job_fails_the_job(cluster, checkou
     assert "which Ray deletes" in result.stdout
 
 
-def test_check_refuses_more_than_the_cluster_has(cluster):
-    result = cli("check", "catch_source.yaml", "dqn.runners=3", env=cluster.env)
+@pytest.mark.parametrize("command", ["check", "run"])
+def test_more_than_the_cluster_has_is_refused(cluster, command, tmp_path):
+    result = cli(command, "catch_source.yaml", "dqn.runners=3", "--out", tmp_path, env=cluster.env)
     assert result.returncode == 2
     assert "needs 3 CPUs at once, and the cluster can supply 2" in result.stderr
+    assert {path.name for path in tmp_path.iterdir()} <= {".lock"}
 
 
 def test_check_refuses_storage_that_a_node_cannot_see(cluster, tmp_path):

@@ -3,7 +3,7 @@ import itertools
 
 import numpy as np
 import pytest
-from conftest import CONFIGS, cli
+from conftest import CONFIGS, cli, free_port
 from scipy import stats
 
 import raytransfer as rt
@@ -113,6 +113,11 @@ def test_the_command_refuses_without_a_traceback_or_a_folder(tmp_path):
     assert result.returncode == 2
     assert result.stderr.startswith("error: 1024 workers are too many")
     assert not (tmp_path / "run").exists()
+
+
+def test_an_address_where_nothing_listens_is_refused():
+    result = cli("check", ROTATED, "--address", f"127.0.0.1:{free_port()}")
+    assert result.stderr.startswith("error: no Ray cluster answers")
 
 
 def points(*overrides):

@@ -1,5 +1,6 @@
 """Real processes are killed, and real storage fails. `make test-faults` runs the slow ones."""
 
+import os
 import signal
 import subprocess
 import time
@@ -82,12 +83,15 @@ def test_dqn_outlives_a_rollout_worker_and_resumes_after_its_driver_dies_in_a_wr
     assert_carried_on(run.resume(), before)
 
 
+@slow
 def test_a_sweep_outlives_a_trial_and_saves_on_ctrl_c(live, catch_transfer, unbroken):
-    run = live(catch_transfer, *MAP_KEYS, TWO_TRIALS, "checkpoint_seconds=1")
+    keys = [*MAP_KEYS, TWO_TRIALS, "checkpoint_seconds=1"]
+    run = live(catch_transfer, *keys, start_new_session=True)
     run.until_saved("correspondence", 100, trial=0)
     run.kill_one("ImplicitFunc")
     run.until_saved("correspondence", 600, trial=0)
-    run.process.send_signal(signal.SIGINT)
+    # As a terminal sends it: to Ray's processes too.
+    os.killpg(run.process.pid, signal.SIGINT)
     assert "run the same command again" in run.end(130)
     assert "pending" in rt.load_run(run.out).trials()["status"].tolist()
     assert_same_sweep(run.resume(), unbroken)

@@ -10,6 +10,8 @@ from scipy import stats
 
 import raytransfer as rt
 from raytransfer.analysis.statistics import mean_interval, recovery
+from raytransfer.correspondence.pair import Correspondence
+from raytransfer.experiments.saved import load_module
 from raytransfer.runs.bundled import bundled_sources
 from raytransfer.runs.claims import claim
 from raytransfer.runs.storage import atomic_file
@@ -67,6 +69,25 @@ def test_an_unfinished_run_opens_and_its_names_stay_text(tmp_path):
 def test_a_run_from_before_some_keys_existed_is_still_the_same_run(own_pong):
     assert "checkpoint_seconds" not in rt.load_run(own_pong).config
     assert rt.run(CONFIGS / "pong_source.yaml", out=own_pong).summary["score"] > 18
+
+
+def test_a_correspondence_saved_without_a_generators_name_is_a_warp(tmp_path):
+    shapes = {"source_shape": [4, 84, 84], "target_shape": [4, 84, 84]}
+    layers = {
+        "residual.0.weight": (16, 1, 6, 6),
+        "residual.2.weight": (4, 16, 1, 1),
+        "theta": (2, 3),
+    }
+    for side in ("input", "output"):
+        layers |= {f"{side}.background": (4, 84, 84), f"{side}.scale": (), "contrast": ()}
+    weights = {
+        f"{way}.{name}": np.full(shape, 2, np.float32)
+        for way in ("to_source", "to_target")
+        for name, shape in layers.items()
+    }
+    with claim(tmp_path, CONFIG) as folder:
+        folder.write_weights("correspondence", weights, shapes)
+    assert load_module(folder, "correspondence", Correspondence).to_source.contrast == 2
 
 
 def test_nothing_is_written_where_a_mount_has_dropped(tmp_path):

@@ -27,8 +27,6 @@ SETTINGS = {
     # These need the dashboard, and each starts another process.
     "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
-    # Only some of a trial's reports have a score for ASHA.
-    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
 }
 EMBEDDED_SETTINGS = {
     ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
@@ -79,7 +77,7 @@ def connected(address: str | None, cpus: int, log: TextIO) -> Iterator[None]:
         _log_to(stack, log)
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
-            if address and address != "local":
+            if address:
                 _join(address)
             else:
                 _start_embedded(stack, max(cpus, local_cpus()))

@@ -22,7 +22,7 @@ from raytransfer.distributed.cluster import capacity
 from raytransfer.distributed.storage import RETRIES, ray_storage
 from raytransfer.runs.folder import trial_name
 from raytransfer.runs.storage import Place
-from raytransfer.sweeps import Needs, Point
+from raytransfer.sweeps import Needs, Point, most_needed
 
 Row = dict[str, Any]
 Work = Callable[[int, Callable[[Row], None]], None]
@@ -61,9 +61,7 @@ def run_trials(
     storage: Place,
     observer: Observer,
 ) -> None:
-    # Train reserves its own workers. Its trial holds no CPU, and no more start than can be served.
     nested = any(need.train_workers for need in needs)
-    at_once = max(1, int(capacity("CPU")) // max(need.cpus for need in needs)) if nested else None
     trainable = tune.with_resources(
         tune.with_parameters(_trial, work=work), lambda config: _bundles(needs[config["trial"]])
     )
@@ -74,7 +72,7 @@ def run_trials(
         param_space=space,
         tune_config=tune.TuneConfig(
             reuse_actors=not nested,
-            max_concurrent_trials=at_once,
+            max_concurrent_trials=_most_at_once(needs) if nested else None,
             scheduler=_GentleASHA(settings, observer) if settings.asha else None,
             trial_dirname_creator=lambda trial: trial_name(trial.config["trial"]),
         ),
@@ -108,6 +106,12 @@ def _trial(config: dict[str, Any], work: Work) -> None:
 
 def _value(points: Sequence[Point], key: str, config: dict[str, Any]) -> Any:
     return points[config["trial"]][key]
+
+
+def _most_at_once(needs: Sequence[Needs]) -> int:
+    """Train reserves its own workers, so no more trials may start than can all be served."""
+    most = most_needed(needs)
+    return max(1, min(int(capacity(name) // count) for name, count in most.items() if count))
 
 
 def _bundles(needs: Needs) -> tune.PlacementGroupFactory:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from torch import nn
@@ -31,7 +32,7 @@ class Piece(NamedTuple):
         """Read it if it is saved, and otherwise begin to make it."""
         for folder, name in ((job.root, self.shared_name), (job.folder, self.name)):
             if folder.has(f"{name}.npz"):
-                return lambda: folder.read_arrays(name)
+                return partial(folder.read_arrays, name)
         wait = self.begin()
 
         def save() -> Mapping[str, Any]:

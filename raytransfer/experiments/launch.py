@@ -10,11 +10,9 @@ from raytransfer.experiments.checks import check_cluster, check_locally, cluster
 from raytransfer.experiments.results import Run
 from raytransfer.hardware import keep_freed_memory, torch_threads
 from raytransfer.progress import Progress
-from raytransfer.runs.claims import claim
+from raytransfer.runs.claims import LOG, claim
 from raytransfer.runs.folder import RunFolder
 from raytransfer.runs.storage import write_atomically
-
-LOG = "ray.log"
 
 
 def run(

@@ -104,9 +104,8 @@ def _train(plan: TransferPlan, source: Source, memory: Memory, job: Job) -> dict
 def _select(plan: TransferPlan, source: Source, job: Job) -> dict[str, Any]:
     """A lower loss need not play better, so training must clearly beat a start that can play."""
     settings, folder, summary = plan.config.correspondence, job.folder, job.folder.summary
-    names = ["start"] * (settings.generator == "warp") + ["trained"] * folder.has(
-        "trained.safetensors"
-    )
+    names = ["start"] if settings.generator == "warp" else []
+    names += ["trained"] if folder.has("trained.safetensors") else []
     if not names:
         raise DivergedError("the correspondence diverged; lower correspondence.learning_rate")
     pairs = [load_module(folder, name, Correspondence) for name in names]

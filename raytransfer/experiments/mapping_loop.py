@@ -16,6 +16,7 @@ from raytransfer.correspondence.batches import gather
 from raytransfer.correspondence.learner import Learner, Problem, Worker
 from raytransfer.correspondence.pair import Correspondence
 from raytransfer.experiments.checkpoints import Checkpoints, Order
+from raytransfer.experiments.jobs import Row
 from raytransfer.experiments.saved import save_module
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.rollouts import Rollout
@@ -24,7 +25,6 @@ from raytransfer.tasks.seeds import derive_seed
 GALLERY_SHARES = (0, 0.1, 0.3, 1)
 # Each term is near 1 when all is well.
 DIVERGED_FROM = 1e6
-Row = dict[str, float]
 
 
 @dataclass
@@ -102,11 +102,8 @@ class MappingLoop:
         returns, steps = rollout.play(policy, settings, derive_seed(self.config.seed, "rounds"))
         record.play_steps += steps
         if (mean := float(np.mean(returns))) >= record.best_score:
-            record.best, record.best_score, record.best_update = (
-                pair.state_dict(),
-                mean,
-                learner.update,
-            )
+            record.best = pair.state_dict()
+            record.best_score, record.best_update = mean, learner.update
         return mean
 
     def _add_to_gallery(self, learner: Learner, record: Record) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from raytransfer.config import TuneConfig
 from raytransfer.errors import InputError
 from raytransfer.experiments.plans import SourcePlan, TransferPlan
-from raytransfer.sweeps import Point
+from raytransfer.sweeps import Point, most_needed
 
 if TYPE_CHECKING:
     from raytransfer.experiments.match_plan import MatchPlan
@@ -41,9 +41,9 @@ class SweepPlan:
 
     @property
     def resources(self) -> dict[str, int]:
-        needs = [plan.as_trial for plan in self.trials]
-        cpus = [need.cpus for need in needs] + [plan.resources["CPU"] for plan in self.sources]
-        return {"CPU": max(cpus), "GPU": max(need.gpus + need.train_gpus for need in needs)}
+        most = most_needed([plan.as_trial for plan in self.trials])
+        cpus = [most["CPU"], *(plan.resources["CPU"] for plan in self.sources)]
+        return most | {"CPU": max(cpus)}
 
     @property
     def driver_needs_gpu(self) -> bool:

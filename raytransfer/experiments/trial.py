@@ -4,7 +4,7 @@ import math
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from raytransfer.errors import DivergedError
@@ -35,10 +35,9 @@ class Trials:
             return
         keep_freed_memory()
         plan = pickle.loads(self.plans[number])
-        job = Job(self.root, self.root, Progress(quiet=True)).within(
-            trial_name(number), plan.config
-        )
-        job, folder = replace(job, report=_History(plan, report).add), job.folder
+        sweep = Job(self.root, self.root, Progress(quiet=True), _History(plan, report).add)
+        job = sweep.within(trial_name(number), plan.config)
+        folder = job.folder
         try:
             for table in LOOPS:
                 for row in folder.metrics(table).to_dict("records"):

@@ -16,9 +16,10 @@ from raytransfer.config import EXPERIMENTS
 from raytransfer.errors import InputError
 from raytransfer.runs.folder import FORMAT, RunFolder, dotted
 from raytransfer.runs.locks import LOCK, locked
-from raytransfer.runs.storage import PARTIAL_SUFFIX, Place, place, write_atomically
+from raytransfer.runs.storage import PARTIAL_SUFFIX, Place, place, remove, write_atomically
 
 LIBRARIES = ("ray", "torch", "gymnasium", "ale-py", "numpy", "scikit-learn")
+LOG = "ray.log"
 PATIENCE_SECONDS = 600
 # `ray job submit` uploads a working folder. Of a run, only what another can start from should go.
 UPLOADED = {"source": ("/*.json", "/*.safetensors", "/*.npz"), "match": ("/library.npz",)}
@@ -39,7 +40,14 @@ def claim(out: str | Place, config: dict[str, Any]) -> Iterator[RunFolder]:
             kept = () if folder.is_sweep else UPLOADED.get(config["experiment"], ())
             # Ray matches the folder itself as ".".
             folder.write(".rayignore", "\n!".join(["*", "/.", *kept]) + "\n")
-        yield folder
+        try:
+            yield folder
+        except InputError:
+            if not folder.has("summary.json"):
+                # Refused before any work, so the mended config may have the folder.
+                for name in (LOG, ".rayignore", "config.yaml", "run.json"):
+                    remove(path / name)
+            raise
 
 
 def check_usable(path: Place, config: dict[str, Any]) -> None:
