@@ -42,7 +42,7 @@ def timed(cores: int, config: Path, *overrides: str) -> Cost:
         os.waitid(os.P_PID, driver.pid, os.WEXITED | os.WNOWAIT)
         cost = Cost(time.perf_counter() - started, sum(driver.cpu_times()[:2]))
         if driver.wait():
-            sys.exit(f"the sweep failed: {driver.cmdline}")
+            sys.exit(f"the sweep in {config} failed")
     return cost
 
 
@@ -57,7 +57,7 @@ def main() -> None:
                 "driver's CPU",
                 flush=True,
             )
-    longer = ("seeds=2", "correspondence.updates=2000")
+    longer = ("seeds=2", "correspondence.updates=1000")
     one, two = (timed(cores, SMOKE, *longer).seconds for cores in (1, 2))
     print(f"12 trials: {one:.0f} s on one core, {two:.0f} s on two: {one / two:.2f}x")
 

@@ -87,7 +87,7 @@ def _overview(trials: pd.DataFrame, keys: list[str]) -> Figure:
     for (row, column), value in np.ndenumerate(table):
         if not np.isnan(value):
             note = notes.fillna("").get((table.index[row], table.columns[column]))
-            colour = "black" if image.norm(float(value)) > 0.6 else "white"
+            colour = "black" if value > np.mean(image.get_clim()) else "white"
             text = f"{value:+.1f}\n{note}".strip()
             axes.text(column, row, text, ha="center", va="center", color=colour, fontsize=9)
     for axis, labels, title in (
