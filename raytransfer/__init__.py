@@ -10,9 +10,11 @@ if TYPE_CHECKING:
     from raytransfer.experiments.launch import run
     from raytransfer.experiments.results import Run, load_run
     from raytransfer.matching.lsm import LatentStructureMatcher
+    from raytransfer.tasks.variants.wrapper import Disguise
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
+    "Disguise",
     "InputError",
     "LatentStructureMatcher",
     "Run",
@@ -29,6 +31,7 @@ _HOMES = {
     "Run": "experiments.results",
     "load_run": "experiments.results",
     "LatentStructureMatcher": "matching.lsm",
+    "Disguise": "tasks.variants.wrapper",
 }
 
 

@@ -98,25 +98,17 @@ def report(
 @app.command("list")
 def list_parts() -> None:
     """List the bundled sources, variants, generators and matching methods."""
-    from raytransfer.correspondence.pair import GENERATORS
-    from raytransfer.matching.methods import METHODS
+    from raytransfer.catalogue import GENERATORS, METHODS, VARIANTS
     from raytransfer.runs.bundled import bundled_sources
-    from raytransfer.tasks.variants import VARIANTS
 
     print("Sources")
     for name, path in bundled_sources().items():
         env = json.loads((path / "run.json").read_bytes())["config"]["source"]["env"]
         score = json.loads((path / "summary.json").read_bytes())["score"]
-        print(f"  {name:<16}DQN on {env}, scoring {score:+.1f}.")
-    print("Variants")
-    for name, variant in VARIANTS.items():
-        print(f"  {name:<16}{variant.__doc__}")
-    print("Generators")
-    for name, generator in GENERATORS["fast"].items():
-        print(f"  {name:<16}{generator.__doc__}")
-    print("Matching methods")
-    for name, method in METHODS.items():
-        print(f"  {name:<16}{method.__doc__}")
+        print(f"  {name:<17}DQN on {env}, scoring {score:+.1f}.")
+    tables = {"Variants": VARIANTS, "Generators": GENERATORS["fast"], "Matching methods": METHODS}
+    for title, table in tables.items():
+        print(title, *(f"  {name:<17}{part.summary}" for name, part in table.items()), sep="\n")
 
 
 def main() -> None:

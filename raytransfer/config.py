@@ -19,7 +19,11 @@ Device = Literal["auto", "cpu", "cuda"]
 # Tags make an error speak of the one form that was written, not of every form allowed.
 Name = Annotated[str, Tag("<name>")]
 NAME_OR_SECTION = Discriminator(lambda value: "<name>" if isinstance(value, str) else "<section>")
+ONE_OR_LIST = Discriminator(lambda value: "<list>" if isinstance(value, list | tuple) else "<one>")
+# Left out of a saved config unless it is used.
+IF_GIVEN = Field(exclude_if=lambda value: not value)
 T = TypeVar("T")
+MOST_MEMORY_STEPS = 200_000
 OneOrMore = Annotated[
     list[T],
     Field(min_length=1),
@@ -39,12 +43,32 @@ class TaskConfig(Section):
     env_kwargs: dict[str, JsonValue] = {}
     """Arguments of the environment."""
     variants: list[dict[str, JsonValue]] = []
-    """Changes to the frames, applied in order, such as `{rotate: 90}`."""
+    """Changes to observations or actions, applied in order, such as `{rotate: 90}`."""
 
     @model_validator(mode="before")
     @classmethod
     def _id_alone(cls, value: Any) -> Any:
         return {"env": value} if isinstance(value, str) else value
+
+
+class SourceConfig(TaskConfig):
+    q: Annotated[str | None, IF_GIVEN] = None
+    """Your own agent, in place of training one: a saved file or folder, or `module:callable`."""
+    allow_pickle: Annotated[bool, IF_GIVEN] = False
+    """Let `q` be unpickled, which runs any code in it."""
+
+
+class TargetConfig(TaskConfig):
+    env: str = ""
+    """A Gymnasium id, or `module:Id`. With `transitions` it may be left out."""
+    transitions: Annotated[str | None, IF_GIVEN] = None
+    """A .npz file of recorded steps to learn from, in place of random play."""
+
+    @model_validator(mode="after")
+    def _has_steps(self) -> "TargetConfig":
+        if not self.env and (self.env_kwargs or self.variants or not self.transitions):
+            raise ValueError("should have an env, or transitions alone")
+        return self
 
 
 class DQNConfig(Section):
@@ -123,7 +147,7 @@ TRANSFERRED_DQN_DEFAULTS: dict[str, Any] = {
 
 
 class DynamicsConfig(Section):
-    memory_steps: int = Field(default=10_000, ge=100, le=200_000)
+    memory_steps: int = Field(default=10_000, ge=100, le=MOST_MEMORY_STEPS)
     """Size of each source memory: the agent's, and the random policy's."""
     updates: int = Field(default=1_500, ge=1)
     """Updates of the environment model."""
@@ -148,21 +172,21 @@ class LossConfig(Section):
 
 
 class CorrespondenceConfig(Section):
-    memory_steps: int = Field(default=5_000, ge=100, le=200_000)
+    memory_steps: int = Field(default=5_000, ge=100, le=MOST_MEMORY_STEPS)
     """Random-policy target steps to learn from."""
-    selection_steps: int = Field(default=5_000, ge=0, le=200_000)
-    """The most target steps for choosing among `warp` maps. With none, the start is kept."""
-    generator: str = "warp"
+    selection_steps: int = Field(default=5_000, ge=0, le=MOST_MEMORY_STEPS)
+    """The most target steps of play for choosing among maps, and among twin actions."""
+    generator: str = "layered"
     """A name from `raytransfer list`, or `module:name`."""
     size: Literal["fast", "paper"] = "fast"
     """With `paper`, the published networks and settings, which want a GPU."""
     align: bool = True
-    """Start `warp` from the blind affine alignment; otherwise from the identity."""
-    updates: int = Field(default=200, ge=0)
+    """Search for the start of a map between frames; otherwise begin at the identity."""
+    updates: int = Field(default=800, ge=0)
     """Updates under the four-term loss."""
     batch_size: int = Field(default=4, ge=1, le=1024)
     """States from each task in an update, for each worker."""
-    learning_rate: float = Field(default=1e-3, gt=0)
+    learning_rate: float = Field(default=4e-3, gt=0)
     """Adam's rate for the generators. At the `fast` size the discriminators' is twice this."""
     play_every: int = Field(default=0, ge=0, multiple_of=10)
     """Updates between rounds of target games, whose best map is kept. The paper's is 1,000."""
@@ -172,9 +196,18 @@ class CorrespondenceConfig(Section):
     """Ray Train workers. A sweep's trial does the work of a single one itself."""
     device: Device = "auto"
     """Where workers run; `auto` takes GPUs if the cluster has one for each."""
+    shortlist: int = Field(default=3, ge=1, le=100)
+    """Of several sources, the most that get a correspondence."""
+
+    @property
+    def is_aligned(self) -> bool:
+        """Whether the generator can play before it is trained."""
+        return self.generator in ("layered", "warp")
 
 
-# In place of the defaults above, which suit an aligned `warp`.
+# In place of the defaults above, which suit `layered` on frames.
+WARP_DEFAULTS: dict[str, Any] = {"updates": 200, "learning_rate": 1e-3}
+VECTOR_MAP_DEFAULTS: dict[str, Any] = {"updates": 400, "batch_size": 64, "learning_rate": 2e-4}
 FROM_LOSS_DEFAULTS: dict[str, dict[str, Any]] = {
     "fast": {"align": False, "updates": 1_500, "batch_size": 1, "learning_rate": 4e-3},
     "paper": {
@@ -199,14 +232,18 @@ class Experiment(Section):
 
 class SourceExperiment(Experiment):
     experiment: Literal["source"] = "source"
-    source: TaskConfig
+    source: SourceConfig
     """The task to train on. A top-level `env` is short for `source.env`."""
 
 
+OneSource = Annotated[Name | Annotated[SourceConfig, Tag("<section>")], NAME_OR_SECTION]
+Sources = Annotated[list[OneSource], Field(min_length=1, max_length=1000), Tag("<list>")]
+
+
 class TargetExperiment(Experiment):
-    source: Annotated[Name | Annotated[TaskConfig, Tag("<section>")], NAME_OR_SECTION]
-    """A bundled name, a source run's folder, or a task to train on first."""
-    target: TaskConfig
+    source: Annotated[Annotated[OneSource, Tag("<one>")] | Sources, ONE_OR_LIST]
+    """A bundled name, a source run's folder, a task with or without `q`; or a list of these."""
+    target: TargetConfig
     """The new task."""
     loss: LossConfig = LossConfig()
     correspondence: CorrespondenceConfig = CorrespondenceConfig()

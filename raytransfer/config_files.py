@@ -158,7 +158,8 @@ def _explain(model: type[BaseModel], error: Any) -> str:
     if error["type"] == "missing":
         return f"missing key {key!r}"
     message = "should hold `key: value` lines" if error["type"] == "model_type" else error["msg"]
-    return f"{key}: {message.removeprefix('Input ')}, not {error['input']!r}"
+    message = message.removeprefix("Input ").removeprefix("Value error, ")
+    return f"{key}: {message}, not {error['input']!r}"
 
 
 def _keys(annotation: Any, path: list[str]) -> list[str]:

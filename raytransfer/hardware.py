@@ -27,9 +27,11 @@ def _has_bfloat16(device_type: str) -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-def mixed_precision(device: torch.device) -> torch.autocast:
+def mixed_precision(device: torch.device, wanted: bool = True) -> torch.autocast:
     """Use bfloat16 where the hardware has it; emulating it is slower than float32."""
-    return torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device.type))
+    return torch.autocast(
+        device.type, torch.bfloat16, enabled=wanted and _has_bfloat16(device.type)
+    )
 
 
 @contextmanager

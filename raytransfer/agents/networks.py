@@ -71,6 +71,18 @@ class QNetwork(nn.Module):
     def forward(self, states: Tensor) -> Tensor:
         return self.values(self.foreground(self.shrink(states.float())))
 
+    @torch.no_grad()
+    def with_actions(self, actions: list[int]) -> "QNetwork":
+        """A copy that gives the values of these actions."""
+        network, weights = QNetwork(self.state_shape, len(actions)), self.state_dict()
+        for name in ("head.weight", "head.bias"):
+            value, advantages = weights[name][:1], weights[name][1:]
+            # Advantages count from their mean, which is now another.
+            shift = advantages[actions].mean(dim=0) - advantages.mean(dim=0)
+            weights[name] = torch.cat([value + shift, advantages[actions]])
+        network.load_state_dict(weights)
+        return network
+
     def shrink(self, frames: Tensor) -> Tensor:
         return functional.avg_pool2d(frames, self.pool) if self.pool > 1 else frames
 

@@ -47,8 +47,9 @@ def verdict(summary: Mapping[str, Any]) -> list[str]:
     if summary["experiment"] == "match":
         return _match_verdict(summary)
     if summary["experiment"] == "source":
+        steps = f" after {summary['env_steps']:,} steps" if summary["env_steps"] else ""
         return [
-            f"The agent scores {summary['score']:+.1f} after {summary['env_steps']:,} steps.",
+            f"The agent scores {summary['score']:+.1f}{steps}.",
             f"Its environment model's mean error is {summary['dynamics_error']:.3g}, against "
             f"{summary['copy_last_frame_error']:.3g} for copying the last frame.",
         ]

@@ -1,6 +1,6 @@
 """Means with 95% intervals, and how much of a source's skill a transfer recovered."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy import stats
 
 CONFIDENCE = 0.95
 MATCHED_FROM = 0.25
+RESEMBLES_FROM = 0.45
 
 
 class Estimate(NamedTuple):
@@ -35,6 +36,16 @@ def mean_interval(values: Sequence[float]) -> Estimate:
         return Estimate(mean, None, None)
     margin = float(interval_margin(values))
     return Estimate(mean, mean - margin, mean + margin)
+
+
+def recovery_of(results: Mapping[str, Any]) -> dict[str, Any]:
+    """A constant action scores well in some games, so a match must also look like its source."""
+    resembles = results.get("resemblance", 1) >= RESEMBLES_FROM
+    if "score" not in results:
+        return {"recovered": None, "recovered_interval": None, "matched": resembles}
+    names = ("score", "source_score", "random_score")
+    found = recovery(*(results[f"{name}_returns"] for name in names))
+    return found | {"matched": found["matched"] and resembles}
 
 
 def recovery(

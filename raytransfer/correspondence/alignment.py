@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from raytransfer.correspondence.activity import PixelStatistics, blurred, pixel_statistics
+from raytransfer.correspondence.camera import pixel_grid
 from raytransfer.errors import InputError
 from raytransfer.tasks.memory import Memory
 
@@ -43,17 +44,6 @@ class Alignment:
 IDENTITY = Alignment(torch.eye(2, 3))
 
 
-class PixelStatistics(NamedTuple):
-    """Maps of shape (1, 1, height, width)."""
-
-    activity: Tensor
-    """Root mean square of the change between frames."""
-    movement: Tensor
-    """Mean absolute change, whose sum survives blurring."""
-    foreground: Tensor
-    """Mean difference from the median frame, whose sign shows inversion."""
-
-
 def warp(images: Tensor, thetas: Tensor, size: Sequence[int], mode: str = "bilinear") -> Tensor:
     """Resample (n, planes, height, width) by n warps onto `size`, with zeros outside."""
     height, width = size
@@ -73,16 +63,8 @@ def invert(thetas: Tensor) -> Tensor:
 
 def align(source: Memory, target: Memory) -> list[Alignment]:
     """The best alignment of two random-policy memories, then any that nearly tie with it."""
-    source_maps, target_maps = pixel_statistics(source), pixel_statistics(target)
-    for name, maps in (("source", source_maps), ("target", target_maps)):
-        if not maps.activity.any():
-            raise InputError(f"nothing moves in the {name}'s frames, so they cannot be aligned")
-    thetas = _starts(source_maps.activity, target_maps.activity)
-    for level in LEVELS:
-        pair = [_shrink(maps.activity, level.side) for maps in (source_maps, target_maps)]
-        thetas, correlations = _refine(thetas, pair[0], pair[1], level)
-        best = _distinct_best(thetas, correlations, level.survivors)
-        thetas, correlations = thetas[best], correlations[best]
+    source_maps, target_maps = activity_maps(source, target)
+    thetas, correlations = search(source_maps.activity, target_maps.activity, LEVELS)
     return [
         Alignment(theta, _contrast(theta, source_maps, target_maps), correlation.item())
         for theta, correlation in zip(thetas, correlations, strict=True)
@@ -90,20 +72,25 @@ def align(source: Memory, target: Memory) -> list[Alignment]:
     ]
 
 
-def pixel_statistics(memory: Memory) -> PixelStatistics:
-    planes = slice(-1, None) if memory.stacked else slice(None)
-    background = torch.from_numpy(memory.background[planes])
-    sums = torch.zeros(3, *background.shape[1:])
-    for rows in np.array_split(np.arange(len(memory)), len(memory) // 64 + 1):
-        before, after = (
-            torch.from_numpy(memory.frames[indices[rows, planes]]).float()
-            for indices in (memory.states, memory.next_states)
-        )
-        change = after - before
-        parts = (change.square(), change.abs(), after - background)
-        sums += torch.stack([part.mean(dim=1).sum(dim=0) for part in parts])
-    squares, movement, foreground = (sums / len(memory))[:, None, None]
-    return PixelStatistics(squares.sqrt(), movement, foreground)
+def activity_maps(source: Memory, target: Memory) -> list[PixelStatistics]:
+    both = [pixel_statistics(memory, source.stacked) for memory in (source, target)]
+    for name, maps in zip(("source", "target"), both, strict=True):
+        if not maps.movement.any():
+            raise InputError(f"nothing moves in the {name}'s frames, so they cannot be aligned")
+    # The source hides nothing: where it is still, the target should be too.
+    both[0].activity[0, -1] = 1
+    return both
+
+
+def search(source: Tensor, target: Tensor, levels: Sequence[Level]) -> tuple[Tensor, Tensor]:
+    """Distinct warps of the target's activity onto the source's, and their correlations."""
+    thetas = _starts(source, target)
+    for level in levels:
+        pair = [_shrink(maps, level.side) for maps in (source, target)]
+        thetas, correlations = _refine(thetas, pair[0], pair[1], level)
+        best = _distinct_best(thetas, correlations, level.survivors)
+        thetas, correlations = thetas[best], correlations[best]
+    return thetas, correlations
 
 
 def _starts(source: Tensor, target: Tensor) -> Tensor:
@@ -111,16 +98,16 @@ def _starts(source: Tensor, target: Tensor) -> Tensor:
     angles = torch.arange(ANGLES) * 2 * torch.pi / ANGLES
     turns = torch.stack([angles.cos(), -angles.sin(), angles.sin(), angles.cos()], 1).view(-1, 2, 2)
     turns = torch.cat([turns, turns * torch.tensor([1, -1])])
-    (source_centre, source_spread), (target_centre, target_spread) = map(_moments, (source, target))
+    (source_centre, source_spread), (target_centre, target_spread) = map(moments, (source, target))
     fitted = target_spread @ turns @ torch.linalg.inv(source_spread)
     shifts = target_centre - fitted @ source_centre
     return torch.cat([functional.pad(turns, (0, 1)), torch.cat([fitted, shifts[..., None]], 2)])
 
 
-def _moments(activity: Tensor) -> tuple[Tensor, Tensor]:
+def moments(activity: Tensor) -> tuple[Tensor, Tensor]:
     """The centre of an activity map and a square root of its covariance."""
-    grid = functional.affine_grid(IDENTITY.theta[None], list(activity.shape), align_corners=False)
-    points, weights = grid.view(-1, 2), activity.flatten()
+    points = pixel_grid(activity.shape[2:]).view(-1, 2)
+    weights = (activity[0, 1] if activity[0, 1].any() else activity[0, 0]).flatten()
     covariance = torch.cov(points.T, correction=0, aweights=weights) + 1e-4 * torch.eye(2)
     return weights @ points / weights.sum(), torch.linalg.cholesky(covariance)
 
@@ -129,9 +116,7 @@ def _shrink(activity: Tensor, side: int) -> Tensor:
     """To at most `side` pixels, lightly blurred so that correlation is smooth in the warp."""
     size = [min(side, length) for length in activity.shape[2:]]
     small = functional.interpolate(activity, size, mode="bilinear", antialias=True)
-    taps = torch.tensor([1.0, 4.0, 1.0]) / 6
-    padded = functional.pad(small, (1, 1, 1, 1), mode="replicate")
-    return functional.conv2d(padded, torch.outer(taps, taps)[None, None])
+    return blurred(small, 1 / 6)
 
 
 def _refine(thetas: Tensor, source: Tensor, target: Tensor, level: Level) -> tuple[Tensor, Tensor]:
@@ -142,7 +127,8 @@ def _refine(thetas: Tensor, source: Tensor, target: Tensor, level: Level) -> tup
     for _ in range(level.steps):
         optimiser.zero_grad()
         correlations = (
-            _correlation(source, target, thetas) + _correlation(target, source, invert(thetas))
+            _warped_correlation(source, target, thetas)
+            + _warped_correlation(target, source, invert(thetas))
         ) / 2
         correlations.sum().backward()
         optimiser.step()
@@ -150,17 +136,24 @@ def _refine(thetas: Tensor, source: Tensor, target: Tensor, level: Level) -> tup
     return thetas.detach(), correlations.detach().nan_to_num(-1)
 
 
-def _correlation(fixed: Tensor, moving: Tensor, thetas: Tensor) -> Tensor:
-    """Pearson's correlation where the frames overlap; a cropped part counts neither way."""
-    images = torch.cat([moving, torch.ones_like(moving)], dim=1).expand(len(thetas), -1, -1, -1)
-    moved, cover = warp(images, thetas, fixed.shape[2:]).flatten(2).unbind(dim=1)
-    moved, weights = moved / cover.clamp(min=1e-3), cover.detach()
-    weights = weights / (weights.sum(dim=1, keepdim=True) + 1e-6)
+def _warped_correlation(fixed: Tensor, moving: Tensor, thetas: Tensor) -> Tensor:
+    images = moving.expand(len(thetas), -1, -1, -1)
+    return correlation(fixed, warp(images, thetas, fixed.shape[2:]))
+
+
+def correlation(fixed: Tensor, covered: Tensor) -> Tensor:
+    """Pearson's, over the maps of activity. What either task hides or crops counts neither way."""
+    moved, cover = covered.flatten(2)[:, :-1], covered.flatten(2)[:, -1:]
+    fixed, weights = fixed[:, :-1], cover.detach() * fixed[:, -1:].flatten(2)
+    weights = weights / (weights.sum(dim=2, keepdim=True) + 1e-6)
     first, second = (
-        values - (weights * values).sum(dim=1, keepdim=True) for values in (fixed.flatten(), moved)
+        values - (weights * values).sum(dim=2, keepdim=True) for values in (fixed.flatten(2), moved)
     )
-    variances = (weights * first.square()).sum(dim=1) * (weights * second.square()).sum(dim=1)
-    return (weights * first * second).sum(dim=1) / (variances + 1e-12).sqrt()
+    variances = (weights * first.square()).sum(dim=2) * (weights * second.square()).sum(dim=2)
+    each = (weights * first * second).sum(dim=2) / (variances + 1e-12).sqrt()
+    # Squares, so that a map which a distractor has ruined has little say.
+    square = (each * each.abs())[:, fixed[0].flatten(1).any(dim=1)].mean(dim=1)
+    return square / (square.abs() + 1e-6).sqrt()
 
 
 def _distinct_best(thetas: Tensor, correlations: Tensor, count: int) -> list[int]:

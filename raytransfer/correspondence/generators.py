@@ -28,6 +28,13 @@ class Generator(nn.Module):
         self.input, self.output = Normaliser(input_shape), Normaliser(output_shape)
         self.size = tuple(output_shape[1:])
 
+    @classmethod
+    def both_ways(
+        cls, source_shape: Sequence[int], target_shape: Sequence[int], stacked: bool
+    ) -> tuple["Generator", "Generator"]:
+        """To the source, and to the target. The planes of a `stacked` state are its history."""
+        return cls(target_shape, source_shape), cls(source_shape, target_shape)
+
     def translate(self, frames: Tensor) -> Tensor:
         """From (n, 1, height, width) to (n, 1, *self.size), with zero as the background."""
         raise NotImplementedError

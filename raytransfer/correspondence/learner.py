@@ -15,6 +15,7 @@ from raytransfer.correspondence.batches import CPU, Batch, sample
 from raytransfer.correspondence.discriminators import PatchDiscriminator, swap_with_pool
 from raytransfer.correspondence.pair import Correspondence
 from raytransfer.correspondence.paper_networks import HALF_RANGE, PaperPatchGAN
+from raytransfer.correspondence.vectors import VectorDiscriminator
 from raytransfer.tasks.memory import Memory
 
 REPORT_EVERY = 10
@@ -42,6 +43,8 @@ class Problem:
     source_random_memory: Memory
     """Random play, which is what mapped target states should look like."""
     target_memory: Memory
+    clutter: Tensor | None = None
+    """What target frames hold that the source's do not explain."""
 
 
 @dataclass(frozen=True)
@@ -58,10 +61,14 @@ class Draw(NamedTuple):
     """What the source's judge takes as real."""
     expert: Tensor
     target: Batch
+    shown: Tensor = torch.empty(0)
+    """`expert` as the target would show it, for a learner that knows."""
 
 
 class Learner:
     """Trains `pair` in place. Its draws depend on the seed and the update alone, so it resumes."""
+
+    betas = (0.5, 0.999)
 
     def __init__(
         self,
@@ -72,7 +79,7 @@ class Learner:
         seed: int,
         worker: Worker = Worker(),
     ) -> None:
-        self.pair, self.problem, self.weights = pair.to(worker.device), problem, weights
+        self.pair, self.problem, self.weights = pair.to(worker.device).train(), problem, weights
         self.settings, self.seed, self.worker = settings, seed, worker
         self.paper = settings.size == "paper"
         self.q, self.dynamics = (
@@ -80,18 +87,22 @@ class Learner:
             for module in (problem.q, problem.dynamics)
         )
         torch.manual_seed(seed)
-        judge = PaperPatchGAN if self.paper else PatchDiscriminator
-        self.judges = nn.ModuleList([judge(pair.to_source.output), judge(pair.to_target.output)])
-        self.judges.to(worker.device)
+        self.judges = nn.ModuleList(self._new_judges()).to(worker.device)
         self.optimisers = [
-            torch.optim.Adam(networks.parameters(), betas=(0.5, 0.999), fused=True)
+            torch.optim.Adam(networks.parameters(), betas=self.betas, fused=True)
             for networks in (pair, self.judges)
         ]
         self.unit = HALF_RANGE if self.paper else _foreground_size(problem, seed)
         self.update = 0
         self.starts = list(range(pair.starts))
         """Those still in the running, the best first."""
-        self.pools: list[list[Tensor]] = [[], []]
+        self.pools: list[list[Tensor]] = [[] for _ in self.judges]
+
+    def _new_judges(self) -> list[nn.Module]:
+        """The source's, then the target's."""
+        judge: Callable[..., nn.Module] = PaperPatchGAN if self.paper else PatchDiscriminator
+        judge = judge if self.problem.target_memory.pixels else VectorDiscriminator
+        return [judge(self.pair.to_source.output), judge(self.pair.to_target.output)]
 
     def learn(self) -> Iterator[dict[str, float]]:
         """Carry on to the last update, yielding the mean of each term every few."""
@@ -121,11 +132,11 @@ class Learner:
         self._descend(self.optimisers[0], terms["total"], rate)
 
         verdicts = []
-        reals = (draw.source, draw.target.states)
+        reals = (draw.source, draw.target.states)[: len(fakes)]
         for judge, real, fake, pool in zip(self.judges, reals, fakes, self.pools, strict=True):
             fake = swap_with_pool(fake.detach(), pool, PAPER_POOL * self.paper, rng)
             verdicts.append(losses.discriminator_loss(*judge(torch.cat([real, fake])).chunk(2)))
-        terms["discriminator"] = verdicts[0] + verdicts[1]
+        terms["discriminator"] = torch.stack(verdicts).sum()
         judge_rate = rate if self.paper else JUDGE_RATE_FACTOR * rate
         self._descend(self.optimisers[1], terms["discriminator"], judge_rate)
         return terms

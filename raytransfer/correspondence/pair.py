@@ -2,30 +2,17 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from typing import Any
 
 import torch
 from torch import nn
 
-from raytransfer.correspondence import generators, paper_networks
+from raytransfer.catalogue import GENERATORS, find
+from raytransfer.correspondence.actions import Rewired, Wiring
 from raytransfer.correspondence.alignment import Alignment, invert
-from raytransfer.correspondence.generators import Acting, Generator, WarpGenerator
+from raytransfer.correspondence.generators import Acting, Generator
 from raytransfer.correspondence.rotation import STARTS, Rotation
-from raytransfer.plugins import find
 from raytransfer.tasks.memory import Memory
-
-GENERATORS: dict[str, dict[str, type[Generator]]] = {
-    "fast": {
-        "warp": WarpGenerator,
-        "resnet": generators.ResNetGenerator,
-        "rotation": generators.RotationGenerator,
-        "resnet_rotation": generators.ResNetRotationGenerator,
-    },
-    "paper": {
-        "resnet": paper_networks.PaperResNet,
-        "rotation": paper_networks.PaperRotation,
-        "resnet_rotation": paper_networks.PaperResNetRotation,
-    },
-}
 
 
 def find_generator(name: str, size: str) -> type[Generator]:
@@ -33,7 +20,7 @@ def find_generator(name: str, size: str) -> type[Generator]:
 
 
 class Correspondence(nn.Module):
-    """The pair of generators of eq. 3."""
+    """The pair of generators of eq. 3, and the map of actions."""
 
     def __init__(
         self,
@@ -41,19 +28,27 @@ class Correspondence(nn.Module):
         target_shape: Sequence[int],
         generator: str = "warp",
         size: str = "fast",
+        stacked: bool = False,
+        wiring: Sequence[list[int]] | None = None,
     ) -> None:
         super().__init__()
         shapes = {"source_shape": list(source_shape), "target_shape": list(target_shape)}
-        self.arguments = shapes | {"generator": generator, "size": size}
+        self._arguments = shapes | {"generator": generator, "size": size, "stacked": stacked}
+        self.wiring = Wiring(*wiring) if wiring else None
+        """Without one, actions keep their numbers."""
         kind = find_generator(generator, size)
-        self.to_source = kind(target_shape, source_shape)
-        self.to_target = kind(source_shape, target_shape)
+        self.to_source, self.to_target = kind.both_ways(source_shape, target_shape, stacked)
         for there, back in zip(_rotations(self.to_source), _rotations(self.to_target), strict=True):
             back.undo(there)
 
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return self._arguments | {"wiring": self.wiring}
+
     @classmethod
     def between(cls, source: Memory, target: Memory, generator: str, size: str) -> "Correspondence":
-        pair = cls(source.background.shape, target.background.shape, generator, size)
+        shapes = source.background.shape, target.background.shape
+        pair = cls(*shapes, generator, size, source.stacked)
         pair.to_source.calibrate(target, source)
         pair.to_target.calibrate(source, target)
         return pair
@@ -84,8 +79,9 @@ class Correspondence(nn.Module):
             rotation.in_use.fill_(start)
 
     def target_q(self, source_q: nn.Module) -> nn.Module:
-        """Eq. 9: the target's action values are the source's, at the corresponding state."""
-        return nn.Sequential(Acting(self.to_source), source_q)
+        """Eq. 9: the target's action values are the source's, at the corresponding pair."""
+        rewired = [Rewired(self.wiring)] if self.wiring else []
+        return nn.Sequential(Acting(self.to_source), source_q, *rewired)
 
 
 def _rotations(network: nn.Module) -> list[Rotation]:

@@ -28,16 +28,22 @@ def choose_by_play(task: Task, policies: Sequence[Policy], budget: int, seed: in
     length = budget // (len(policies) * ENVS * BLOCKS)
     if len(policies) == 1 or length == 0:
         return Choice(0, 0, [])
-    rewards = np.zeros((len(policies), BLOCKS, length))
+    blocks = np.zeros((len(policies), BLOCKS))
     with closing(Rollout(task, ENVS)) as rollout:
-        for policy, earned in zip(policies, rewards, strict=True):
+        for policy, earned in zip(policies, blocks, strict=True):
             rollout.restart(seed)
-            earned.flat[:] = [rollout.step(policy, 0)[1].rewards.sum() for _ in range(earned.size)]
-    blocks = rewards.sum(axis=2)
+            earned[:] = [earnings(rollout, policy, length).sum() for _ in range(BLOCKS)]
     totals = blocks.sum(axis=1)
     clear = [index for index, own in enumerate(blocks) if clearly_positive(own - blocks[0])]
     winner = max(clear, key=lambda index: totals[index], default=0)
-    return Choice(winner, rewards.size * ENVS, totals.tolist())
+    return Choice(winner, blocks.size * length * ENVS, totals.tolist())
+
+
+def earnings(rollout: Rollout, policy: Policy, length: int) -> np.ndarray:
+    """Each environment's reward over the episodes it took: where every step pays, ending costs."""
+    steps = (rollout.step(policy, 0)[1] for _ in range(length))
+    rewards, ended = zip(*((step.rewards, step.ended) for step in steps), strict=True)
+    return np.sum(rewards, axis=0) / (1 + np.sum(ended, axis=0))
 
 
 def clearly_positive(gains: np.ndarray) -> bool:

@@ -20,11 +20,10 @@ from ray.tune.schedulers import ASHAScheduler
 from raytransfer.config import TuneConfig
 from raytransfer.distributed.cluster import capacity
 from raytransfer.distributed.storage import RETRIES, ray_storage
-from raytransfer.runs.folder import trial_name
+from raytransfer.runs.folder import Row, trial_name
 from raytransfer.runs.storage import Place
 from raytransfer.sweeps import Needs, Point, most_needed
 
-Row = dict[str, Any]
 Work = Callable[[int, Callable[[Row], None]], None]
 """Does the trial of this number. A report with `status` tells how it stands."""
 

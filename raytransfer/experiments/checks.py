@@ -11,7 +11,7 @@ import torch
 from raytransfer.config import Config, MatchExperiment, SourceExperiment
 from raytransfer.config_files import ConfigLike, load_config
 from raytransfer.errors import InputError
-from raytransfer.experiments.plans import Planner
+from raytransfer.experiments.planner import Planner
 from raytransfer.experiments.sweep_plan import SweepPlan, TrialPlan
 from raytransfer.runs.claims import check_usable
 from raytransfer.runs.storage import Place, place

@@ -12,8 +12,9 @@ from raytransfer.config import DQNConfig, Experiment
 from raytransfer.distributed.dqn import FlatDQN, build_dqn
 from raytransfer.distributed.games import Games
 from raytransfer.experiments.checkpoints import Order, pausing_on_signal
-from raytransfer.experiments.jobs import Job, Row
+from raytransfer.experiments.jobs import Job
 from raytransfer.experiments.saved import save_module
+from raytransfer.runs.folder import Row
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.rollouts import collect
 from raytransfer.tasks.seeds import derive_seed

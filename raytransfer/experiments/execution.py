@@ -5,7 +5,7 @@ from typing import Any
 from raytransfer.experiments.checkpoints import PAUSE
 from raytransfer.experiments.checks import Plan
 from raytransfer.experiments.jobs import Job
-from raytransfer.experiments.library import Source
+from raytransfer.experiments.library import PackedSource, Source
 from raytransfer.experiments.plans import SourcePlan, TransferPlan
 from raytransfer.experiments.sweep_plan import SweepPlan, TrialPlan
 from raytransfer.progress import Progress
@@ -25,11 +25,11 @@ def execute(plan: Plan, folder: RunFolder, progress: Progress) -> None:
 
 
 def prepare(plan: TrialPlan, job: Job) -> Any:
-    """What an experiment starts from: nothing, a Source, or a folder with a library."""
+    """What an experiment starts from: nothing, sources, or a folder with a library."""
     if isinstance(plan, SourcePlan):
         return None
     if isinstance(plan, TransferPlan):
-        return load_source(plan, job, "source")
+        return load_sources(plan, job, "sources" if plan.chooses else "source")
     from raytransfer.experiments.match_library import build_library
 
     trained = {
@@ -41,11 +41,17 @@ def prepare(plan: TrialPlan, job: Job) -> Any:
     return job.folder
 
 
-def load_source(plan: TransferPlan, job: Job, name: str) -> Source:
-    source = plan.source
-    return Source.load(
-        _train_first(source, job, name) if isinstance(source, SourcePlan) else source
-    )
+def load_sources(plan: TransferPlan, job: Job, name: str) -> Source | dict[str, PackedSource]:
+    """One source, or several to choose from. Any that are trained first go in the folder `name`."""
+    folders = {
+        key: _train_first(source, job, f"{name}/{number}" if plan.chooses else name)
+        if isinstance(source, SourcePlan)
+        else source
+        for number, (key, source) in enumerate(plan.sources.items())
+    }
+    if plan.chooses:
+        return {key: PackedSource(folder) for key, folder in folders.items()}
+    return Source.load(*folders.values())
 
 
 def learn(plan: TrialPlan, prepared: Any, job: Job) -> None:

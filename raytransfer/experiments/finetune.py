@@ -2,59 +2,61 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from torch import nn
 
-from raytransfer.agents.networks import as_policy
+from raytransfer.agents.networks import QNetwork, as_policy
 from raytransfer.config import FinetuneConfig
 from raytransfer.correspondence.generators import Acting
 from raytransfer.correspondence.pair import Correspondence
 from raytransfer.distributed.dqn import FlatDQN
 from raytransfer.experiments.dqn_training import DQNTraining
-from raytransfer.experiments.jobs import Job, Row
+from raytransfer.experiments.groundwork import lazy_memory
+from raytransfer.experiments.jobs import Job
 from raytransfer.experiments.library import Source
-from raytransfer.experiments.mapping import learn_mapping
+from raytransfer.experiments.mapping import Mapping
 from raytransfer.experiments.plans import TransferPlan
 from raytransfer.experiments.saved import load_module
 from raytransfer.experiments.scores import evaluation_games, score
 from raytransfer.experiments.transfer import measured
+from raytransfer.runs.folder import Row
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.rollouts import play
 from raytransfer.tasks.seeds import derive_seed
 
 
 @dataclass(frozen=True)
-class MappedFrames:
+class MappedStates:
     to_source: nn.Module
 
     def __call__(self, states: np.ndarray) -> np.ndarray:
-        return as_policy(self.to_source)(states).round().clip(0, 255).astype(np.uint8)
+        mapped = as_policy(self.to_source)(states)
+        return mapped.round().clip(0, 255).astype(np.uint8) if mapped.ndim == 4 else mapped
 
 
 def run_finetune(plan: TransferPlan, settings: FinetuneConfig, source: Source, job: Job) -> None:
-    folder, task = job.folder, plan.target
+    folder, task, q = job.folder, plan.target, cast(QNetwork, source.q)
     with measured(plan, source, job):
         if plan.maps:
-            learn_mapping(plan, source, job)
+            Mapping(plan, source, job, lazy_memory(plan, job)).learn()
             pair = load_module(folder, "correspondence", Correspondence)
-            task = task.seen_through(MappedFrames(Acting(pair.to_source)), source.q.state_shape)
+            task = task.seen_through(MappedStates(Acting(pair.to_source)), q.state_shape)
+            q = q.with_actions(pair.wiring.actions) if pair.wiring else q
             folder.stage(
                 "transferred",
-                lambda: score(
-                    "start_score", evaluation_games(task, source.q, plan.config), job.progress
-                ),
+                lambda: score("start_score", evaluation_games(task, q, plan.config), job.progress),
             )
-        folder.stage("dqn", lambda: _train(plan, settings, task, source, job))
+        folder.stage("dqn", lambda: _train(plan, settings, task, q, job))
 
 
 def _train(
-    plan: TransferPlan, settings: FinetuneConfig, task: Task, source: Source, job: Job
+    plan: TransferPlan, settings: FinetuneConfig, task: Task, q: QNetwork, job: Job
 ) -> dict[str, Any]:
     summary, goal = job.folder.summary, settings.goal
     spent = summary.get("target_steps", 0)
-    start = None if settings.start == "scratch" else source.q
+    start = None if settings.start == "scratch" else q
     training = DQNTraining(task, settings, plan.config, job, "finetuned", start, plan.maps)
     at_start = goal is not None and summary.get("start_score", -np.inf) >= goal
     if goal is not None and not at_start:

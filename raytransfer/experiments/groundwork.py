@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from torch import nn
@@ -12,6 +12,8 @@ from raytransfer.experiments.jobs import Job
 from raytransfer.experiments.library import Source
 from raytransfer.experiments.plans import SourcePlan, TransferPlan
 from raytransfer.experiments.scores import evaluation_games
+from raytransfer.tasks.memory import Memory
+from raytransfer.tasks.recorded import recorded_memory
 from raytransfer.tasks.rollouts import collect
 from raytransfer.tasks.seeds import derive_seed
 
@@ -48,22 +50,41 @@ def digest(*parts: Any) -> str:
 
 
 def source_digest(plan: TransferPlan) -> str:
-    if isinstance(plan.source, SourcePlan):
-        return digest(plan.source.config.model_copy(update={"checkpoint_seconds": 0.0}))
-    return digest(plan.config.source)
+    timeless = {"checkpoint_seconds": 0.0}
+    return digest(
+        *(
+            source.config.model_copy(update=timeless) if isinstance(source, SourcePlan) else name
+            for name, source in plan.sources.items()
+        ),
+        *["choice"] * plan.chooses,
+    )
 
 
 def target_memory(plan: TransferPlan) -> Piece:
     config, steps = plan.config, plan.config.correspondence.memory_steps
 
     def begin_memory() -> Wait:
+        if file := config.target.transitions:
+            return recorded_memory(file, plan.target).arrays
         wait = begin(collect, plan.target, None, steps, derive_seed(config.seed, "target"))
         return lambda: wait().arrays()
 
     return Piece("target_memory", (config.target, config.seed, steps), begin_memory)
 
 
-def baselines(plan: TransferPlan, source: Source) -> list[Piece]:
+def lazy_memory(plan: TransferPlan, job: Job) -> Callable[[], Memory]:
+    """M_T, made or read when it is first asked for."""
+
+    @cache
+    def memory() -> Memory:
+        with job.progress.stage("Gathering the target's steps"):
+            return Memory(**target_memory(plan).obtain(job)())
+
+    return memory
+
+
+def baselines(plan: TransferPlan, source: Source | None) -> list[Piece]:
+    """Without a source, those that any would have."""
     config = plan.config
 
     def piece(name: str, q: nn.Module | None, *more: str) -> Piece:
@@ -74,6 +95,7 @@ def baselines(plan: TransferPlan, source: Source) -> list[Piece]:
         return Piece(name, (config.target, config.seed, config.evaluation, *more), begin_games)
 
     pieces = [piece("random_score", None)]
-    if plan.target.state_shape == source.q.state_shape:
+    spaces = plan.target.state_shape, plan.target.actions
+    if source and spaces == (source.q.state_shape, source.q.actions):
         pieces.append(piece("no_transfer_score", source.q, source_digest(plan)))
     return pieces

@@ -4,16 +4,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 from raytransfer.config import Experiment
 from raytransfer.distributed.runtime import node_name
 from raytransfer.experiments.checkpoints import CHECKPOINTS, Checkpoints
 from raytransfer.progress import Progress
 from raytransfer.runs.claims import open_or_create
-from raytransfer.runs.folder import RunFolder
-
-Row = dict[str, Any]
+from raytransfer.runs.folder import Row, RunFolder
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,26 @@
 """Finished source runs: the bundled ones, and the user's."""
 
+import hashlib
 from dataclasses import dataclass
 from typing import Any
 
-from raytransfer.agents.networks import QNetwork
+from raytransfer.agents.imported import ImportedQ
+from raytransfer.agents.networks import QNetwork, to_arrays
 from raytransfer.correspondence.dynamics import Dynamics
 from raytransfer.errors import InputError, suggest
-from raytransfer.experiments.saved import load_memory, load_module
+from raytransfer.experiments.saved import load_memory, load_module, load_q
 from raytransfer.runs.bundled import bundled_sources
 from raytransfer.runs.folder import RunFolder
 from raytransfer.runs.storage import place
 from raytransfer.tasks.memory import Memory
 
+FILES = ("summary.json", "q.safetensors", "dynamics.safetensors", "memory.npz", "random_memory.npz")
+
 
 @dataclass(frozen=True)
 class Source:
     summary: dict[str, Any]
-    q: QNetwork
+    q: QNetwork | ImportedQ
     dynamics: Dynamics
     memory: Memory
     random_memory: Memory
@@ -25,11 +29,33 @@ class Source:
     def load(cls, folder: RunFolder) -> "Source":
         return cls(
             folder.summary,
-            load_module(folder, "q", QNetwork),
+            load_q(folder),
             load_module(folder, "dynamics", Dynamics),
             load_memory(folder, "memory").without_flashes(),
             load_memory(folder, "random_memory").without_flashes(),
         )
+
+    def refuse_if_changed(self, folder: RunFolder, key: str) -> None:
+        """Results from before and after a source was retrained must not mix in `folder`."""
+        weights = hashlib.sha256(b"".join(each.tobytes() for each in to_arrays(self.q).values()))
+        known = folder.summary.get("source_digests", {})
+        if known.setdefault(key, weights.hexdigest()) != weights.hexdigest():
+            raise InputError(f"the source has changed since {folder.path} began; use a new folder")
+        folder.update_summary({"source_digests": known})
+
+
+class PackedSource(RunFolder):
+    """A source's files, still compressed, for workers that may not see its folder."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.path, self.manifest = folder.path, folder.manifest
+        self._files = {name: folder.read(name, lambda file: file.read()) for name in FILES}
+
+    def has(self, name: str) -> bool:
+        return name in self._files
+
+    def _content(self, name: str) -> bytes:
+        return self._files[name]
 
 
 def find_source(name: str) -> RunFolder:

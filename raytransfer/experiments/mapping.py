@@ -1,122 +1,152 @@
 """The stages that find a correspondence: its start, its training, and the choice between them."""
 
-from dataclasses import asdict
-from functools import cache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 
 from raytransfer.agents.networks import as_policy
-from raytransfer.correspondence.alignment import IDENTITY, MOST_CANDIDATES, align
+from raytransfer.correspondence.actions import match_actions
 from raytransfer.correspondence.learner import Problem, Worker
 from raytransfer.correspondence.pair import Correspondence
-from raytransfer.correspondence.selection import choose_by_play
+from raytransfer.correspondence.restoring import restores, round_trip_error
+from raytransfer.correspondence.selection import Choice, choose_by_play
+from raytransfer.correspondence.starts import Memories, find_starts
+from raytransfer.correspondence.twins import settle_twins
 from raytransfer.distributed.cluster import capacity
 from raytransfer.distributed.runtime import has_gpu, in_worker
 from raytransfer.errors import DivergedError
 from raytransfer.experiments.checkpoints import CHECKPOINTS, pausing_on_signal
-from raytransfer.experiments.groundwork import target_memory
-from raytransfer.experiments.jobs import Job, Row
+from raytransfer.experiments.jobs import Job
 from raytransfer.experiments.library import Source
 from raytransfer.experiments.mapping_loop import MappingLoop
 from raytransfer.experiments.plans import TransferPlan
 from raytransfer.experiments.saved import load_module, save_module
+from raytransfer.runs.folder import Row
 from raytransfer.tasks.memory import Memory
 from raytransfer.tasks.seeds import derive_seed
 
-# Of the selection budget, for each alignment that nearly ties.
-HEAT_SHARE = 0.4 / MOST_CANDIDATES
+# Of the selection budget, for each start that nearly ties.
+HEAT_SHARE = 0.1
 TRAIN_RECORDS = f"{CHECKPOINTS}/train"
+CLUTTER = f"{CHECKPOINTS}/clutter"
 
 
-def learn_mapping(plan: TransferPlan, source: Source, job: Job) -> None:
-    """Save the one to keep as `correspondence`."""
+@dataclass
+class Mapping:
+    plan: TransferPlan
+    source: Source
+    job: Job
+    recorded: Callable[[], Memory]
+    """Gives M_T, which a resumed run may not need."""
 
-    @cache
-    def memory() -> tuple[Memory, int]:
-        with job.progress.stage("Playing the target at random"):
-            recorded = Memory(**target_memory(plan).obtain(job)())
-        return recorded.without_flashes(), len(recorded)
+    def learn(self) -> None:
+        """Save the one to keep as `correspondence`."""
+        self.job.folder.stage("start", self._find_start)
+        self.job.folder.stage("training", self._train)
+        self.job.folder.stage("selection", self._select)
 
-    job.folder.stage("start", lambda: _find_start(plan, source, *memory(), job))
-    job.folder.stage("training", lambda: _train(plan, source, memory()[0], job))
-    job.folder.stage("selection", lambda: _select(plan, source, job))
+    @cached_property
+    def memories(self) -> Memories:
+        source, target = self.source, self.recorded().without_flashes()
+        actions = source.q.actions, self.plan.target.actions
+        return Memories(source.random_memory, source.memory, target, actions)
 
+    def _find_start(self) -> dict[str, Any]:
+        config, folder, memories = self.plan.config, self.job.folder, self.memories
+        torch.manual_seed(derive_seed(config.seed, "generators"))
+        with self.job.progress.stage("Aligning"):
+            starts = find_starts(memories, config.correspondence)
+            budget = int(HEAT_SHARE * self.plan.selection_steps) * len(starts)
+            choice = self._play([start.pair for start in starts], budget, "heats")
+        pair, results, clutter = starts[choice.winner]
+        if clutter is not None:
+            folder.write_arrays(CLUTTER, {"frames": clutter.round().short().numpy()})
+        save_module(folder, "start", pair)
+        if config.correspondence.is_aligned:
+            save_module(folder, "correspondence", pair)
+        steps = len(self.recorded())
+        return {"memory_steps": steps, "target_steps": steps + choice.steps, **results}
 
-def _find_start(
-    plan: TransferPlan, source: Source, memory: Memory, steps: int, job: Job
-) -> dict[str, Any]:
-    settings, seed = plan.config.correspondence, plan.config.seed
-    torch.manual_seed(derive_seed(seed, "generators"))
-    if settings.generator != "warp":
-        pair = Correspondence.between(
-            source.random_memory, memory, settings.generator, settings.size
-        )
-        save_module(job.folder, "start", pair)
-        return {"target_steps": steps}
-    with job.progress.stage("Aligning"):
-        alignments = align(source.random_memory, memory) if settings.align else [IDENTITY]
-        pairs = [Correspondence.starting_at(a, source.random_memory, memory) for a in alignments]
-        policies = [as_policy(pair.target_q(source.q)) for pair in pairs]
-        budget = int(HEAT_SHARE * settings.selection_steps) * len(pairs)
-        choice = choose_by_play(plan.target, policies, budget, derive_seed(seed, "heats"))
-    save_module(job.folder, "start", pairs[choice.winner])
-    save_module(job.folder, "correspondence", pairs[choice.winner])
-    chosen = alignments[choice.winner]
-    return {
-        "target_steps": steps + choice.steps,
-        "alignment": asdict(chosen) | {"theta": chosen.theta.tolist()},
-    }
+    def _problem(self, start: Correspondence) -> Problem:
+        source, folder, target = self.source, self.job.folder, self.memories.target
+        if start.wiring:
+            target = replace(target, actions=np.array(start.wiring.actions)[target.actions])
+        clutter = torch.tensor(folder.read_arrays(CLUTTER)["frames"]) if restores(start) else None
+        memories = source.memory, source.random_memory, target
+        return Problem(source.q, source.dynamics, *memories, clutter)
 
+    def _train(self) -> dict[str, Any]:
+        job, config, settings = self.job, self.plan.config, self.plan.config.correspondence
+        if not settings.updates:
+            return {}
+        start = load_module(job.folder, "start", Correspondence)
+        checkpoints = job.checkpoints("correspondence", config)
+        loop = MappingLoop(start, self._problem(start), config, self.plan.target, checkpoints)
+        with (
+            job.progress.stage("Learning the correspondence", settings.updates) as advance,
+            pausing_on_signal(job.root),
+        ):
 
-def _train(plan: TransferPlan, source: Source, memory: Memory, job: Job) -> dict[str, Any]:
-    config, settings = plan.config, plan.config.correspondence
-    if not settings.updates:
-        return {}
-    problem = Problem(source.q, source.dynamics, source.memory, source.random_memory, memory)
-    start = load_module(job.folder, "start", Correspondence)
-    loop = MappingLoop(
-        start, problem, config, plan.target, job.checkpoints("correspondence", config)
-    )
-    with (
-        job.progress.stage("Learning the correspondence", settings.updates) as advance,
-        pausing_on_signal(job.root),
-    ):
+            def receive(row: Row) -> None:
+                advance(row["update"], f"loss {row['total']:.3f}")
+                job.report("correspondence", row)
 
-        def receive(row: Row) -> None:
-            advance(row["update"], f"loss {row['total']:.3f}")
-            job.report("correspondence", row)
+            if in_worker() and settings.workers == 1:
+                outcome = loop(Worker(device=torch.device("cuda" if has_gpu() else "cpu")), receive)
+            else:
+                from raytransfer.distributed.train import train_on_workers
 
-        if in_worker() and settings.workers == 1:
-            outcome = loop(Worker(device=torch.device("cuda" if has_gpu() else "cpu")), receive)
-        else:
-            from raytransfer.distributed.train import train_on_workers
+                use_gpu = settings.device != "cpu" and capacity("GPU") >= settings.workers
+                storage = job.folder.path / TRAIN_RECORDS
+                results = train_on_workers(loop, settings.workers, use_gpu, receive, storage)
+                outcome = results[0][1] | {"train_nodes": [node for node, _ in results]}
+            if outcome.pop("paused"):
+                raise KeyboardInterrupt
+        return outcome
 
-            use_gpu = settings.device != "cpu" and capacity("GPU") >= settings.workers
-            storage = job.folder.path / TRAIN_RECORDS
-            results = train_on_workers(loop, settings.workers, use_gpu, receive, storage)
-            outcome = results[0][1] | {"train_nodes": [node for node, _ in results]}
-        if outcome.pop("paused"):
-            raise KeyboardInterrupt
-    return outcome
+    def _select(self) -> dict[str, Any]:
+        """A lower loss need not play better, so training must beat a start that can play."""
+        folder, summary = self.job.folder, self.job.folder.summary
+        names = ["start"] if self.plan.config.correspondence.is_aligned else []
+        names += ["trained"] if folder.has("trained.safetensors") else []
+        if not names:
+            raise DivergedError("the correspondence diverged; lower correspondence.learning_rate")
+        pairs = [load_module(folder, name, Correspondence) for name in names]
+        spent = summary["target_steps"]
+        left = self.plan.selection_steps - (spent - len(self.recorded()))
+        results: dict[str, Any] = {}
+        with self.job.progress.stage("Choosing the map to keep"):
+            if restores(pairs[0]):
+                problem = self._problem(pairs[0])
+                errors = [round_trip_error(pair, problem) for pair in pairs]
+                choice = Choice(int(np.argmin(errors)), 0, [])
+            else:
+                choice = self._play(pairs, left // (2 if pairs[0].wiring else 1), "selection")
+            pair, steps = pairs[choice.winner], choice.steps
+            if pair.wiring:
+                steps += self._rewire(pair, left - steps)
+                results["action_map"] = pair.wiring.actions
+        save_module(folder, "correspondence", pair)
+        return results | {
+            "target_steps": spent + summary.get("play_steps", 0) + steps,
+            "kept": names[choice.winner],
+            "selection_rewards": dict(zip(names, choice.rewards, strict=False)),
+        }
 
+    def _rewire(self, pair: Correspondence, budget: int) -> int:
+        """Again, now that frames are clean. Gives the target steps spent."""
+        source, _, target, actions = self.memories
+        match = match_actions(source, target, pair.to_source, actions)
+        pair.wiring, seed = None, derive_seed(self.plan.config.seed, "twins")
+        values = as_policy(pair.target_q(self.source.q))
+        pair.wiring, steps = settle_twins(self.plan.target, values, match, budget, seed)
+        return steps
 
-def _select(plan: TransferPlan, source: Source, job: Job) -> dict[str, Any]:
-    """A lower loss need not play better, so training must clearly beat a start that can play."""
-    settings, folder, summary = plan.config.correspondence, job.folder, job.folder.summary
-    names = ["start"] if settings.generator == "warp" else []
-    names += ["trained"] if folder.has("trained.safetensors") else []
-    if not names:
-        raise DivergedError("the correspondence diverged; lower correspondence.learning_rate")
-    pairs = [load_module(folder, name, Correspondence) for name in names]
-    with job.progress.stage("Choosing the map to keep"):
-        policies = [as_policy(pair.target_q(source.q)) for pair in pairs]
-        left = settings.memory_steps + settings.selection_steps - summary["target_steps"]
-        seed = derive_seed(plan.config.seed, "selection")
-        choice = choose_by_play(plan.target, policies, min(settings.selection_steps, left), seed)
-    save_module(folder, "correspondence", pairs[choice.winner])
-    return {
-        "target_steps": summary["target_steps"] + summary.get("play_steps", 0) + choice.steps,
-        "kept": names[choice.winner],
-        "selection_rewards": dict(zip(names, choice.rewards, strict=False)),
-    }
+    def _play(self, pairs: Sequence[Correspondence], budget: int, purpose: str) -> Choice:
+        policies = [as_policy(pair.target_q(self.source.q)) for pair in pairs]
+        seed = derive_seed(self.plan.config.seed, purpose)
+        return choose_by_play(self.plan.target, policies, budget, seed)

@@ -15,9 +15,10 @@ from raytransfer.config import TargetExperiment
 from raytransfer.correspondence.batches import gather
 from raytransfer.correspondence.learner import Learner, Problem, Worker
 from raytransfer.correspondence.pair import Correspondence
+from raytransfer.correspondence.restoring import RestoringLearner, restores
 from raytransfer.experiments.checkpoints import Checkpoints, Order
-from raytransfer.experiments.jobs import Row
 from raytransfer.experiments.saved import save_module
+from raytransfer.runs.folder import Row
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.rollouts import Rollout
 from raytransfer.tasks.seeds import derive_seed
@@ -51,7 +52,8 @@ class MappingLoop:
         """The first worker saves `trained`, unless it diverged with nothing to show."""
         config, settings = self.config, self.config.correspondence
         seed = derive_seed(config.seed, "correspondence")
-        learner = Learner(deepcopy(self.start), self.problem, config.loss, settings, seed, worker)
+        kind = RestoringLearner if restores(self.start) else Learner
+        learner = kind(deepcopy(self.start), self.problem, config.loss, settings, seed, worker)
         record, leads = Record(), worker.rank == 0
         if saved := self.checkpoints.load():
             learner.restore(saved["learner"])
@@ -108,7 +110,8 @@ class MappingLoop:
 
     def _add_to_gallery(self, learner: Learner, record: Record) -> None:
         due = sum(learner.update >= share * learner.settings.updates for share in GALLERY_SHARES)
-        if len(record.gallery) < due and learner.update not in record.gallery:
+        is_due = self.problem.target_memory.pixels and len(record.gallery) < due
+        if is_due and learner.update not in record.gallery:
             with torch.no_grad():
                 mapped = learner.pair.to_source(self._example().to(learner.worker.device))
             record.gallery[learner.update] = mapped[0, -1].round().clamp(0, 255).byte().cpu()
@@ -124,11 +127,12 @@ class MappingLoop:
     def _save(self, learner: Learner, record: Record, diverged: bool) -> None:
         folder = self.checkpoints.folder
         self.checkpoints.write_metrics()
-        mapped = torch.stack(list(record.gallery.values())).numpy()
-        frame = self._example()[0, -1].byte().numpy()
-        folder.write_arrays(
-            "gallery", {"updates": list(record.gallery), "frame": frame, "mapped": mapped}
-        )
+        if record.gallery:
+            mapped = torch.stack(list(record.gallery.values())).numpy()
+            frame = self._example()[0, -1].byte().numpy()
+            folder.write_arrays(
+                "gallery", {"updates": list(record.gallery), "frame": frame, "mapped": mapped}
+            )
         if record.best:
             learner.pair.load_state_dict(record.best)
             save_module(folder, "trained", learner.pair)

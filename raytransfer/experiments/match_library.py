@@ -43,8 +43,8 @@ def build_library(
 
 def _project(plan: MatchPlan, name: str, run: RunFolder) -> Library:
     """A deep source, as the weights that best give its action values at the shared probe states."""
-    from raytransfer.agents.networks import QNetwork, as_policy
-    from raytransfer.experiments.saved import load_module
+    from raytransfer.agents.networks import as_policy
+    from raytransfer.experiments.saved import load_q
 
     with closing(plan.targets[0].make_env()) as env:
         if sizes := discrete_sizes(env.observation_space):
@@ -55,5 +55,5 @@ def _project(plan: MatchPlan, name: str, run: RunFolder) -> Library:
             )
         else:
             inputs = states = typical_states(env, PROBE_STATES, seed=1)
-    values = as_policy(load_module(run, "q", QNetwork))(inputs)
+    values = as_policy(load_q(run))(inputs)
     return Library(plan.basis.fit_weights(states, values)[None], np.array([name]), plan.basis)

@@ -7,7 +7,8 @@ from pathlib import PurePath
 from raytransfer.config import MatchExperiment, SourceFamily
 from raytransfer.errors import InputError
 from raytransfer.experiments.library import find_source
-from raytransfer.experiments.plans import Planner, SourcePlan, check_memory
+from raytransfer.experiments.planner import Planner
+from raytransfer.experiments.plans import SourcePlan, check_memory
 from raytransfer.matching.cases import Case, check_fits
 from raytransfer.matching.families import family_size, members
 from raytransfer.matching.features import Basis
@@ -148,7 +149,7 @@ def _add_saved(plan: MatchPlan, name: str) -> None:
         plan.imported.append(library)
         return
     run = find_source(name)
-    shape, actions = run.read_weights("q")[1].values()
+    shape, actions, *_ = run.read_weights("q")[1].values()
     if (tuple(shape), actions) != (target.layout.state_shape, target.actions):
         raise InputError(
             f"source {name} has states {tuple(shape)} and {actions} actions, and the targets "

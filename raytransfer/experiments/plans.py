@@ -2,42 +2,28 @@
 
 import math
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
 
-from pydantic import BaseModel
-
+from raytransfer.agents.imported import ImportedQ
 from raytransfer.agents.networks import QNetwork
 from raytransfer.config import (
-    ATARI_DQN_DEFAULTS,
-    FROM_LOSS_DEFAULTS,
-    TRANSFERRED_DQN_DEFAULTS,
-    VECTOR_DQN_DEFAULTS,
-    CorrespondenceConfig,
     DQNConfig,
-    Experiment,
     FinetuneConfig,
-    FinetuneExperiment,
     SourceExperiment,
     TargetExperiment,
-    TaskConfig,
 )
-from raytransfer.correspondence.pair import find_generator
 from raytransfer.errors import InputError
-from raytransfer.experiments.library import Source, find_source
 from raytransfer.runs.folder import RunFolder
 from raytransfer.sweeps import Needs
 from raytransfer.tasks.environments import Task
-
-S = TypeVar("S", bound=BaseModel)
-D = TypeVar("D", bound=DQNConfig)
 
 
 @dataclass(frozen=True)
 class SourcePlan:
     config: SourceExperiment
     task: Task
+    agent: ImportedQ | None = None
+    """The user's own, which needs no training."""
 
     @property
     def resources(self) -> dict[str, int]:
@@ -53,10 +39,12 @@ class SourcePlan:
 
     def describe(self) -> list[str]:
         dqn = self.config.dqn
+        if self.agent:
+            return [f"1 trial: score {self.config.source.q} on {self.task}, and model that task"]
         return [
             f"1 trial: train DQN on {self.task} for up to {dqn.steps:,} steps",
             f"CPUs: 1 for the learner, {dqn.runners} for EnvRunners",
-            f"Replay: up to {_replay_bytes(self.task, dqn) / 1e6:,.0f} MB",
+            f"Replay: up to {replay_bytes(self.task, dqn) / 1e6:,.0f} MB",
         ]
 
 
@@ -65,13 +53,24 @@ class TransferPlan:
     """Fine-tuning is a transfer with a `finetune`."""
 
     config: TargetExperiment
-    source: RunFolder | SourcePlan
+    sources: dict[str, RunFolder | SourcePlan]
+    """By name."""
     target: Task
     finetune: FinetuneConfig | None = None
+    unfit: dict[str, str] = field(default_factory=dict)
+    """Listed sources that cannot correspond to the target, and why."""
+
+    @property
+    def chooses(self) -> bool:
+        return isinstance(self.config.source, list)
+
+    @property
+    def selection_steps(self) -> int:
+        return self.config.correspondence.selection_steps * self.target.live
 
     @property
     def to_train_first(self) -> list[SourcePlan]:
-        return [self.source] if isinstance(self.source, SourcePlan) else []
+        return [source for source in self.sources.values() if isinstance(source, SourcePlan)]
 
     @property
     def maps(self) -> bool:
@@ -108,15 +107,22 @@ class TransferPlan:
     def describe(self) -> list[str]:
         settings = self.config.correspondence
         lines = [line for plan in self.to_train_first for line in plan.describe()]
-        name = "that source" if lines else self.config.source
+        name = (
+            f"the best of {len(self.sources):,} sources"
+            if self.chooses
+            else next(iter(self.sources))
+        )
+        lines += [f"Left out: {source}, since {reason}" for source, reason in self.unfit.items()]
         if self.maps:
-            steps = settings.memory_steps + settings.selection_steps * (
-                settings.generator == "warp"
+            recorded = self.config.target.transitions
+            steps = (
+                settings.memory_steps * (not recorded) + self.selection_steps * settings.is_aligned
             )
+            origin = f"{recorded} and " if recorded else ""
             games = f", and games every {settings.play_every:,} updates" * bool(settings.play_every)
             lines += [
-                f"1 trial: transfer {name} to {self.target} from up to {steps:,} target steps"
-                + games,
+                f"1 trial: transfer {name} to {self.target} from {origin}up to {steps:,} target "
+                f"steps{games}",
                 f"CPUs: {settings.workers} for Ray Train workers",
             ]
         if dqn := self.finetune:
@@ -128,57 +134,6 @@ class TransferPlan:
         return lines
 
 
-class Planner:
-    """Checks each task and source once, however many trials use it."""
-
-    def __init__(self) -> None:
-        self._tasks: dict[str, Task] = {}
-        self._sources: dict[str, tuple[RunFolder, tuple[int, ...], int]] = {}
-
-    def task(self, config: TaskConfig) -> Task:
-        key = config.model_dump_json(exclude={"variants"})
-        if key not in self._tasks:
-            self._tasks[key] = Task(config)
-        return self._tasks[key].sibling(config)
-
-    def source(self, config: SourceExperiment) -> SourcePlan:
-        task = self.task(config.source)
-        defaults = ATARI_DQN_DEFAULTS if task.atari else {}
-        defaults = defaults if task.layout.pixels else VECTOR_DQN_DEFAULTS
-        dqn = _checked_dqn("dqn", config.dqn, defaults, task)
-        return SourcePlan(config.model_copy(update={"dqn": dqn}), task)
-
-    def source_for(self, config: Experiment, task: TaskConfig) -> SourcePlan:
-        """A source that another experiment trains first, under the keys that all kinds share."""
-        shared = {key: getattr(config, key) for key in Experiment.model_fields}
-        return self.source(SourceExperiment(source=task, **shared))
-
-    def transfer(self, config: TargetExperiment, source_seed: int) -> TransferPlan:
-        target = self.task(config.target)
-        changes: dict[str, Any] = {"correspondence": _checked_correspondence(config.correspondence)}
-        source: RunFolder | SourcePlan
-        if isinstance(config.source, str):
-            source, shape, actions = self._saved(config.source)
-            trained_with = source.config["dqn"]
-        else:
-            source = self.source_for(config.model_copy(update={"seed": source_seed}), config.source)
-            shape, actions = source.task.state_shape, source.task.actions
-            changes["dqn"] = source.config.dqn
-            trained_with = source.config.dqn.model_dump()
-        _check_corresponds(shape, actions, target)
-        if isinstance(config, FinetuneExperiment):
-            changes["finetune"] = _checked_finetune(config, trained_with, target, shape)
-        return TransferPlan(
-            config.model_copy(update=changes), source, target, changes.get("finetune")
-        )
-
-    def _saved(self, name: str) -> tuple[RunFolder, tuple[int, ...], int]:
-        if name not in self._sources:
-            q = Source.load(folder := find_source(name)).q
-            self._sources[name] = folder, q.state_shape, q.actions
-        return self._sources[name]
-
-
 def check_memory(what: str, needed: int) -> None:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if needed > memory / 2:
@@ -188,73 +143,11 @@ def check_memory(what: str, needed: int) -> None:
         )
 
 
-def _with_defaults(section: S, defaults: Mapping[str, Any]) -> S:
-    return type(section)(**{**defaults, **section.model_dump(exclude_unset=True)})
-
-
 def _dqn_needs(dqn: DQNConfig) -> Needs:
     return Needs(runners=dqn.runners * (dqn.runners > 1), gpus=int(dqn.device == "cuda"))
 
 
-def _checked_dqn(name: str, given: D, defaults: Mapping[str, Any], task: Task) -> D:
-    dqn = _with_defaults(given, defaults)
-    if dqn.warmup_steps >= dqn.steps:
-        if "warmup_steps" in given.model_fields_set:
-            raise InputError(
-                f"{name}.warmup_steps must be below {name}.steps, or nothing is learned"
-            )
-        dqn = dqn.model_copy(update={"warmup_steps": dqn.steps // 2})
-    check_memory(f"{name}.replay_steps", _replay_bytes(task, dqn))
-    return dqn
-
-
-def _checked_finetune(
-    config: FinetuneExperiment, trained_with: dict[str, Any], target: Task, shape: tuple[int, ...]
-) -> FinetuneConfig:
-    start = config.finetune.start
-    if isinstance(config.source, str) and config.dqn.model_dump() != DQNConfig().model_dump():
-        raise InputError(
-            "the dqn keys train a new source; put those for fine-tuning under finetune"
-        )
-    if start == "source_q" and target.state_shape != shape:
-        raise InputError(
-            f"finetune.start source_q needs states of the source's shape, {shape}, and {target} "
-            f"gives {target.state_shape}"
-        )
-    defaults = {
-        k: v for k, v in trained_with.items() if k not in ("stop_score", "runners", "device")
-    }
-    defaults |= TRANSFERRED_DQN_DEFAULTS if start == "transfer" else {}
-    return _checked_dqn("finetune", config.finetune, defaults, target)
-
-
-def _checked_correspondence(given: CorrespondenceConfig) -> CorrespondenceConfig:
-    find_generator(given.generator, given.size)
-    if given.generator == "warp":
-        return given
-    settings = _with_defaults(given, FROM_LOSS_DEFAULTS[given.size])
-    if settings.align or not settings.updates:
-        raise InputError(
-            f"the {settings.generator} generator learns from the loss alone, so it needs "
-            "correspondence.align false and correspondence.updates above 0"
-        )
-    return settings
-
-
-def _check_corresponds(shape: tuple[int, ...], actions: int, target: Task) -> None:
-    if not (len(shape) == 3 and target.layout.pixels):
-        role = "source" if target.layout.pixels else "target"
-        raise InputError(f"transfer maps frames to frames, and the {role} gives vectors")
-    if target.state_shape[0] != shape[0]:
-        raise InputError(
-            f"the source sees {shape[0]} frames or channels at once, and {target} gives "
-            f"{target.state_shape[0]}; stack and colour its frames as the source's are"
-        )
-    if target.actions != actions:
-        raise InputError(f"the source has {actions} actions, and {target} has {target.actions}")
-
-
-def _replay_bytes(task: Task, dqn: DQNConfig) -> int:
+def replay_bytes(task: Task, dqn: DQNConfig) -> int:
     planes, *frame = task.state_shape
     size = math.prod(frame) // QNetwork.pool_size(task.state_shape) ** 2
     size = size if task.layout.pixels else 4 * size

@@ -9,14 +9,14 @@ import gymnasium as gym
 import numpy as np
 from torch import nn
 
-from raytransfer.agents.networks import QNetwork, as_policy
+from raytransfer.agents.networks import as_policy
 from raytransfer.analysis.animation import episode_gif
 from raytransfer.analysis.statistics import Estimate, mean_interval
 from raytransfer.config import EvaluationConfig, TaskConfig
 from raytransfer.correspondence.pair import Correspondence
 from raytransfer.errors import InputError
 from raytransfer.experiments.recording import record_episode
-from raytransfer.experiments.saved import load_module
+from raytransfer.experiments.saved import load_module, load_q
 from raytransfer.hardware import keep_freed_memory, torch_threads
 from raytransfer.runs.folder import RunFolder
 from raytransfer.runs.storage import write_atomically
@@ -60,19 +60,25 @@ def evaluate(folder: RunFolder, episodes: int, seed: int, gif: str | Path | None
         return mean_interval(play(task, policy, settings, derive_seed(seed, "replay")).returns)
 
 
-def networks(folder: RunFolder) -> tuple[QNetwork, Correspondence | None]:
+def networks(folder: RunFolder) -> tuple[nn.Module, Correspondence | None]:
     start = folder.config.get("finetune", {}).get("start", "transfer")
     maps = folder.config["experiment"] != "source" and start == "transfer"
     q = "finetuned" if start == "scratch" or folder.has("finetuned.safetensors") else "q"
     if not folder.has(f"{'correspondence' if maps else q}.safetensors"):
         raise InputError(f"{folder.path} has not saved a policy yet")
     pair = load_module(folder, "correspondence", Correspondence) if maps else None
-    return load_module(folder, q, QNetwork), pair
+    if pair and q == "finetuned":
+        # It has learned the target's own actions.
+        pair.wiring = None
+    return load_q(folder, q), pair
 
 
-def acting_network(q: QNetwork, pair: Correspondence | None) -> nn.Module:
+def acting_network(q: nn.Module, pair: Correspondence | None) -> nn.Module:
     return pair.target_q(q) if pair else q
 
 
 def _task(folder: RunFolder) -> Task:
-    return Task(TaskConfig(**folder.config.get("target", folder.config["source"])))
+    config = folder.config.get("target", folder.config["source"])
+    if not config["env"]:
+        raise InputError(f"{folder.path} cannot be played: its target has no env")
+    return Task(TaskConfig(**{key: config[key] for key in TaskConfig.model_fields}))

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from raytransfer.agents.networks import QNetwork, as_policy
+from raytransfer.agents.networks import as_policy
 from raytransfer.correspondence.dynamics import (
     Dynamics,
     dynamics_errors,
@@ -13,10 +13,9 @@ from raytransfer.correspondence.dynamics import (
     split_held_out,
 )
 from raytransfer.distributed.games import begin
-from raytransfer.experiments.dqn_training import DQNTraining
 from raytransfer.experiments.jobs import Job
 from raytransfer.experiments.plans import SourcePlan
-from raytransfer.experiments.saved import load_memory, load_module, save_module
+from raytransfer.experiments.saved import load_memory, load_q, save_module
 from raytransfer.experiments.scores import evaluation_games, score
 from raytransfer.progress import Progress
 from raytransfer.runs.folder import RunFolder
@@ -27,8 +26,8 @@ from raytransfer.tasks.seeds import derive_seed
 def run_source(plan: SourcePlan, job: Job) -> None:
     config, task, folder, progress = plan.config, plan.task, job.folder, job.progress
     folder.update_summary({"observations": asdict(task.layout)})
-    folder.stage("dqn", DQNTraining(task, config.dqn, config, job, "q").run)
-    q = load_module(folder, "q", QNetwork)
+    folder.stage("dqn", lambda: _make_agent(plan, job))
+    q = load_q(folder)
     folder.stage("memories", lambda: _gather_memories(plan, q, folder, progress))
     # The games go on in workers while F is fitted here.
     games = {
@@ -40,8 +39,18 @@ def run_source(plan: SourcePlan, job: Job) -> None:
         folder.update_summary(score(name, episodes, progress))
 
 
+def _make_agent(plan: SourcePlan, job: Job) -> dict[str, Any]:
+    if plan.agent:
+        save_module(job.folder, "q", plan.agent)
+        return {"env_steps": None}
+    # RLlib takes seconds to import.
+    from raytransfer.experiments.dqn_training import DQNTraining
+
+    return DQNTraining(plan.task, plan.config.dqn, plan.config, job, "q").run()
+
+
 def _gather_memories(
-    plan: SourcePlan, q: QNetwork, folder: RunFolder, progress: Progress
+    plan: SourcePlan, q: torch.nn.Module, folder: RunFolder, progress: Progress
 ) -> dict[str, Any]:
     config = plan.config
     steps, explore_prob = config.dynamics.memory_steps, config.evaluation.explore_prob
@@ -58,9 +67,7 @@ def _gather_memories(
 
 
 def _fit_dynamics(plan: SourcePlan, folder: RunFolder, progress: Progress) -> dict[str, Any]:
-    memories = [load_memory(folder, name) for name in ("random_memory", "memory")]
-    if plan.task.layout.pixels:
-        memories = [memory.without_flashes() for memory in memories]
+    memories = [load_memory(folder, name).without_flashes() for name in ("random_memory", "memory")]
     training, held_out = zip(*map(split_held_out, memories), strict=True)
     seed, updates = derive_seed(plan.config.seed, "dynamics"), plan.config.dynamics.updates
     torch.manual_seed(seed)

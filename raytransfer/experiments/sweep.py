@@ -11,7 +11,7 @@ from raytransfer.distributed.cluster import capacity
 from raytransfer.distributed.sweep import run_trials
 from raytransfer.errors import TrialsFailedError
 from raytransfer.experiments.checkpoints import STOP, pausing_on_signal
-from raytransfer.experiments.jobs import Job, Row
+from raytransfer.experiments.jobs import Job
 from raytransfer.experiments.plans import SourcePlan, TransferPlan
 from raytransfer.experiments.sweep_best import score_best
 from raytransfer.experiments.sweep_plan import SweepPlan, TrialPlan
@@ -19,7 +19,7 @@ from raytransfer.experiments.sweep_sharing import share
 from raytransfer.experiments.sweep_table import SweepTable
 from raytransfer.experiments.trial import Trials
 from raytransfer.progress import Advance
-from raytransfer.runs.folder import trial_name
+from raytransfer.runs.folder import Row, trial_name
 from raytransfer.sweeps import Needs
 
 SECONDS_TO_SAVE = 20
@@ -64,8 +64,14 @@ def _forget_tune_records(table: SweepTable, job: Job) -> None:
 
 
 def _light(plan: TrialPlan) -> TrialPlan:
-    """Without the sources that its library was built from."""
-    if isinstance(plan, SourcePlan | TransferPlan):
+    """Without the sources that have been prepared for it."""
+    if isinstance(plan, TransferPlan):
+        # The user's agents have been saved as sources by now.
+        lighter = {
+            k: replace(s, agent=None) for k, s in plan.sources.items() if isinstance(s, SourcePlan)
+        }
+        return replace(plan, sources=plan.sources | lighter)
+    if isinstance(plan, SourcePlan):
         return plan
     return replace(plan, imported=[], to_train={})
 

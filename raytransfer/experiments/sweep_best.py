@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from raytransfer.analysis.statistics import recovery
+from raytransfer.analysis.statistics import recovery_of
 from raytransfer.distributed.games import Games
 from raytransfer.experiments.groundwork import (
     target_memory,
@@ -17,12 +17,14 @@ from raytransfer.experiments.sweep_table import SweepTable
 from raytransfer.experiments.transfer import record
 from raytransfer.tasks.seeds import derive_seed
 
+INHERITED = ("env_steps", "resemblance", "chosen_source", "action_map")
+
 
 def score_best(plan: SweepPlan, table: SweepTable, job: Job) -> dict[str, Any]:
     """Its own score chose it, and so flatters it."""
     best, folder = plan.trials[table.best], job.folder.trial(table.best)
     summary = folder.summary
-    results = {key: summary[key] for key in summary if "_score" in key or key == "env_steps"}
+    results = {key: summary[key] for key in summary if "_score" in key or key in INHERITED}
     results["best_label"] = table.rows[table.best]["label"]
     seed = derive_seed(best.config.seed, "best")
     if not isinstance(best, SourcePlan | TransferPlan):
@@ -33,8 +35,7 @@ def score_best(plan: SweepPlan, table: SweepTable, job: Job) -> dict[str, Any]:
         record(best, folder, job)
     results |= score("score", games, job.progress)
     if isinstance(best, TransferPlan):
-        returns = (results[f"{name}_returns"] for name in ("score", "source_score", "random_score"))
-        results |= recovery(*returns) | {"target_steps": _steps_to_choose(plan, table, best)}
+        results |= recovery_of(results) | {"target_steps": _steps_to_choose(plan, table, best)}
     return results
 
 
@@ -46,6 +47,7 @@ def _steps_to_choose(plan: SweepPlan, table: SweepTable, best: TransferPlan) -> 
             total += row.get("target_steps", 0) + row.get("score_steps", 0)
             if trial.maps and "target_steps" in row:
                 name = target_memory(trial).shared_name
-                total -= trial.config.correspondence.memory_steps * (name in memories)
+                steps = row.get("memory_steps", trial.config.correspondence.memory_steps)
+                total -= steps * (name in memories)
                 memories.add(name)
     return total

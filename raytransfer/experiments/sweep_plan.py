@@ -23,6 +23,8 @@ class SweepPlan:
     trials: list[TrialPlan]
 
     def __post_init__(self) -> None:
+        if any(isinstance(plan, TransferPlan) and not plan.target.live for plan in self.trials):
+            raise InputError("a sweep compares scores, so its target needs an env")
         if self.tune.asha and not all(map(_scores_as_it_trains, self.trials)):
             raise InputError(
                 "tune.asha compares scores during training, which only DQN gives, and a transfer "

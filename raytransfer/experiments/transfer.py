@@ -4,17 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 
-import torch
-
-from raytransfer.agents.networks import QNetwork
-from raytransfer.analysis.statistics import recovery
+from raytransfer.analysis.statistics import recovery_of
 from raytransfer.correspondence.pair import Correspondence
 from raytransfer.distributed.games import Games
-from raytransfer.errors import InputError
-from raytransfer.experiments.groundwork import baselines
+from raytransfer.experiments.choice import choose_source
+from raytransfer.experiments.groundwork import baselines, lazy_memory
 from raytransfer.experiments.jobs import Job
-from raytransfer.experiments.library import Source
-from raytransfer.experiments.mapping import learn_mapping
+from raytransfer.experiments.library import PackedSource, Source
+from raytransfer.experiments.mapping import Mapping
 from raytransfer.experiments.plans import TransferPlan
 from raytransfer.experiments.recording import record_episode
 from raytransfer.experiments.replay import acting_network, networks
@@ -24,13 +21,14 @@ from raytransfer.runs.folder import RunFolder
 from raytransfer.tasks.seeds import derive_seed
 
 
-def run_transfer(plan: TransferPlan, source: Source, job: Job) -> None:
+def run_transfer(plan: TransferPlan, source: Source | dict[str, PackedSource], job: Job) -> None:
+    memory = lazy_memory(plan, job)
+    if not isinstance(source, Source):
+        source = choose_source(plan, source, job, memory)
     with measured(plan, source, job) as games:
-        learn_mapping(plan, source, job)
-        if (
-            job.folder.summary["kept"] == "trained"
-            and plan.config.correspondence.generator == "warp"
-        ):
+        Mapping(plan, source, job, memory).learn()
+        is_warp = plan.config.correspondence.generator == "warp"
+        if is_warp and job.folder.summary["kept"] == "trained":
             start = load_module(job.folder, "start", Correspondence).target_q(source.q)
             games["start_score"] = evaluation_games(plan.target, start, plan.config)
 
@@ -42,24 +40,27 @@ def measured(plan: TransferPlan, source: Source, job: Job) -> Iterator[dict[str,
     _keep_source(source, folder)
     folder.update_summary({"observations": asdict(plan.target.layout)})
     # The baselines depend on nothing that is learned, so workers play them meanwhile.
-    waits = {piece.name: piece.obtain(job) for piece in baselines(plan, source)}
+    pieces = baselines(plan, source) if plan.target.live else []
+    waits = {piece.name: piece.obtain(job) for piece in pieces}
     games: dict[str, Games] = {}
     yield games
-    games["score"] = evaluation_games(plan.target, acting_network(*networks(folder)), plan.config)
-    if folder is job.root:
-        record(plan, folder, job)
-    with job.progress.stage("Measuring the baselines"):
-        for name, wait in waits.items():
-            folder.update_summary(score_entries(name, list(map(float, wait()["returns"]))))
+    if plan.target.live:
+        policy = acting_network(*networks(folder))
+        games["score"] = evaluation_games(plan.target, policy, plan.config)
+        if folder is job.root:
+            record(plan, folder, job)
+        with job.progress.stage("Measuring the baselines"):
+            for name, wait in waits.items():
+                folder.update_summary(score_entries(name, list(map(float, wait()["returns"]))))
     for name, episodes in games.items():
         folder.update_summary(score(name, episodes, job.progress))
-    summary = folder.summary
-    returns = (summary[f"{name}_returns"] for name in ("score", "source_score", "random_score"))
-    folder.update_summary(recovery(*returns))
+    folder.update_summary(recovery_of(folder.summary))
 
 
 def record(plan: TransferPlan, player: RunFolder, job: Job) -> None:
     """An episode of `player`'s policy, for the report."""
+    if not plan.target.layout.pixels:
+        return
     with job.progress.stage("Recording an episode"):
         seed = derive_seed(plan.config.seed, "recording")
         episode = record_episode(plan.target, *networks(player), plan.config.evaluation, seed)
@@ -68,11 +69,8 @@ def record(plan: TransferPlan, player: RunFolder, job: Job) -> None:
 
 def _keep_source(source: Source, folder: RunFolder) -> None:
     """Copy Q_S, so that the run plays without its source's folder."""
-    if folder.has("q.safetensors"):
-        saved = load_module(folder, "q", QNetwork).state_dict()
-        if not all(torch.equal(saved[key], w) for key, w in source.q.state_dict().items()):
-            raise InputError(f"the source has changed since {folder.path} began; use a new folder")
-    else:
+    source.refuse_if_changed(folder, "q")
+    if not folder.has("q.safetensors"):
         save_module(folder, "q", source.q)
     scores = ("score", "score_interval", "score_returns")
     inherited = {f"source_{key}": source.summary[key] for key in scores}

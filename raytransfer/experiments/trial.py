@@ -10,12 +10,12 @@ from typing import Any
 from raytransfer.errors import DivergedError
 from raytransfer.experiments.checkpoints import PAUSE
 from raytransfer.experiments.execution import learn
-from raytransfer.experiments.jobs import Job, Row
+from raytransfer.experiments.jobs import Job
 from raytransfer.experiments.plans import SourcePlan, TransferPlan
 from raytransfer.experiments.sweep_plan import TrialPlan
 from raytransfer.hardware import keep_freed_memory
 from raytransfer.progress import Progress
-from raytransfer.runs.folder import RunFolder, scalars, trial_name
+from raytransfer.runs.folder import Row, RunFolder, scalars, trial_name
 
 REPORTS_PER_LOOP = 20
 # Each loop's table, with the columns of its step and of its score.

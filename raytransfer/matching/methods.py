@@ -6,9 +6,8 @@ from typing import SupportsInt
 import numpy as np
 from scipy.special import softmax
 
+from raytransfer.catalogue import METHODS, find
 from raytransfer.matching.attempt import Attempt
-from raytransfer.matching.auto import auto
-from raytransfer.plugins import find
 
 Method = Callable[[Attempt], None]
 PRQ_COOLING = 0.05
@@ -70,12 +69,6 @@ def hindsight(attempt: Attempt) -> None:
         for advice in attempt.library.weights
     ]
     attempt.learn(attempt.left, int(np.argmax(totals)))
-
-
-METHODS: dict[str, Method] = {
-    method.__name__: method
-    for method in (auto, lsm, cosine, prq, bandit, random_source, hindsight, epsilon_greedy, greedy)
-}
 
 
 def find_method(name: str) -> Method:

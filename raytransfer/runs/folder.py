@@ -25,6 +25,7 @@ DAMAGE = (EOFError, ValueError, BadZipFile, zlib.error, safetensors.SafetensorEr
 # Waiting does not mend these, so long as the folder itself is there.
 LASTING = (errno.ENOENT, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
 T = TypeVar("T")
+Row = dict[str, Any]
 
 
 class RunFolder:
@@ -127,9 +128,12 @@ class RunFolder:
 
     def read(self, name: str, load: Callable[[BytesIO], T]) -> T:
         try:
-            return load(BytesIO(self.reach((self.path / name).read_bytes)))
+            return load(BytesIO(self._content(name)))
         except (FileNotFoundError, *DAMAGE) as error:
             raise InputError(f"{self.path / name} is missing or damaged: {error}") from error
+
+    def _content(self, name: str) -> bytes:
+        return self.reach((self.path / name).read_bytes)
 
     def update_summary(self, results: Mapping[str, Any]) -> None:
         self.write_json("summary", {**self.summary, **results})

@@ -3,40 +3,41 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from copy import copy
+from functools import partial
 from typing import Any, NamedTuple
 
-import ale_py
 import gymnasium as gym
 import numpy as np
-from ale_py.vector_env import AtariVectorEnv
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from pydantic import ValidationError
 
 from raytransfer.config import TaskConfig
 from raytransfer.errors import InputError
+from raytransfer.tasks.atari import make_atari
 from raytransfer.tasks.observations import Layout
-from raytransfer.tasks.stacks import NewFramesOnly
-from raytransfer.tasks.variants import build_variant
+from raytransfer.tasks.variants.chain import Chain
 
-ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+View = Callable[[np.ndarray], np.ndarray]
 
 
 class Task:
     """A checked task. It can be pickled, so workers get environments registered at run time."""
 
+    live = True
+
     def __init__(self, config: TaskConfig) -> None:
         self.config = config
         self.atari = config.env.startswith("ALE/")
         with self._explained():
-            self._spec = None if ":" in config.env else gym.spec(config.env)
+            self._spec = gym.spec(config.env) if self.live and ":" not in config.env else None
             observations, actions = self._spaces()
         if not isinstance(actions, gym.spaces.Discrete):
             raise InputError(f"{config.env} has actions {actions}; DQN needs Discrete ones")
-        self.actions, self.first_action = int(actions.n), int(actions.start)
+        self._own_actions, self.first_action = int(actions.n), int(actions.start)
         self.layout = Layout.of(observations)
         self.state_shape = self.layout.state_shape
-        self.view: Callable[[np.ndarray], np.ndarray] | None = None
-        self._check_variants()
+        self.view: View | None = None
+        self.actions = len(self.make_chain().actions)
 
     def __str__(self) -> str:
         details = [f"{name}={value}" for name, value in sorted(self.config.env_kwargs.items())]
@@ -47,12 +48,10 @@ class Task:
         """The same environment with other arguments or variants, without the cost of making it."""
         task = copy(self)
         task.config = config
-        task._check_variants()
+        task.actions = len(task.make_chain().actions)
         return task
 
-    def seen_through(
-        self, view: Callable[[np.ndarray], np.ndarray], state_shape: tuple[int, ...]
-    ) -> "Task":
+    def seen_through(self, view: View, state_shape: tuple[int, ...]) -> "Task":
         """The same task, with each batch of its states mapped to `state_shape`."""
         task = copy(self)
         task.view, task.state_shape = view, state_shape
@@ -66,21 +65,11 @@ class Task:
 
     def make_vector_env(self, count: int) -> VectorEnv:
         if self.atari:
-            settings: dict[str, Any] = {"num_threads": 1, **self.config.env_kwargs}
-            return AtariVectorEnv(
-                gym.spec(self.config.env).kwargs["game"],
-                count,
-                autoreset_mode=AutoresetMode.SAME_STEP,
-                reward_clipping=False,
-                **settings,
-            )
+            return make_atari(self.config.env, count, self.config.env_kwargs)
         return SyncVectorEnv([self._make_boxed] * count, autoreset_mode=AutoresetMode.SAME_STEP)
 
-    def _check_variants(self) -> None:
-        for entry in self.config.variants:
-            build_variant(entry)
-            if not self.layout.pixels:
-                raise InputError(f"variants change frames, and {self.config.env} gives vectors")
+    def make_chain(self) -> Chain:
+        return Chain(self.config.variants, self.layout.state_shape, self._own_actions)
 
     def _make_boxed(self) -> gym.Env:
         env = self.make_env()
@@ -121,23 +110,23 @@ class Environments:
     def __init__(self, task: Task, count: int) -> None:
         self.task, self.count = task, count
         self._envs = task.make_vector_env(count)
-        self._variants = [
-            NewFramesOnly(build_variant(entry), np.concatenate) for entry in task.config.variants
-        ]
+        self._chain = task.make_chain()
         self.states = np.empty(0)
 
     def reset(self, seed: int) -> None:
-        self.states = self._to_states(self._envs.reset(seed=seed)[0])
+        self._chain.restart(seed, self.count)
+        self.states = self._to_states(self._envs.reset(seed=seed)[0], self._chain.advance)
 
     def step(self, actions: np.ndarray) -> Step:
         observations, rewards, terminated, truncated, info = self._envs.step(
-            actions + self.task.first_action
+            self._chain.actions[actions] + self.task.first_action
         )
-        next_states = self.states = self._to_states(observations)
+        next_states = self.states = self._to_states(observations, self._chain.advance)
         ended = terminated | truncated
         if ended.any():
             next_states = next_states.copy()
-            next_states[ended] = self._to_states(np.stack(info["final_obs"][ended]))
+            last = np.stack(info["final_obs"][ended])
+            next_states[ended] = self._to_states(last, partial(self._chain.show, streams=ended))
         if not np.isfinite(rewards).all():
             raise InputError(f"{self.task.config.env} gave a reward of NaN or infinity")
         return Step(rewards.astype(np.float64), terminated, ended, next_states)
@@ -145,8 +134,6 @@ class Environments:
     def close(self) -> None:
         self._envs.close()
 
-    def _to_states(self, observations: np.ndarray) -> np.ndarray:
-        states = self.task.layout.states(observations)
-        for variant in self._variants:
-            states = variant(states)
+    def _to_states(self, observations: np.ndarray, disguise: View) -> np.ndarray:
+        states = disguise(self.task.layout.states(observations))
         return self.task.view(states) if self.task.view else states

@@ -33,6 +33,10 @@ class Memory:
         chosen["last"] |= np.diff(rows, append=-1) != 1
         return replace(self, **chosen)
 
+    @property
+    def pixels(self) -> bool:
+        return self.frames.ndim == 3
+
     @cached_property
     def stacked(self) -> bool:
         """Whether a state is a history: each step drops its oldest plane and adds one."""
@@ -52,6 +56,8 @@ class Memory:
 
         Few as they are, they would outweigh everything that moves.
         """
+        if not self.pixels:
+            return self
         flat = self.frames.reshape(len(self.frames), -1)
         brightness = flat.mean(axis=1, dtype=np.float32)[np.c_[self.states, self.next_states]]
         deviation = np.abs(brightness - np.median(brightness, axis=0)).max(axis=1)

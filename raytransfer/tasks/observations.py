@@ -4,6 +4,7 @@ Pixels become uint8 (planes, height, width); anything else becomes float32 (1, f
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -63,3 +64,16 @@ class Layout:
         if self.channels_last:
             batch = np.moveaxis(batch, -1, -3)
         return np.ascontiguousarray(batch).reshape(-1, *self.state_shape)
+
+    def arranged(self, states: Any) -> Any:
+        """An array or tensor of states, in the shape of raw observations."""
+        if not self.channels_last:
+            return states.reshape(-1, *self.raw_shape)
+        *stack, height, width, channels = self.raw_shape
+        return states.reshape(-1, *stack, channels, height, width).swapaxes(-3, -2).swapaxes(-2, -1)
+
+    def observations(self, states: Any) -> Any:
+        """The inverse of `states`, as floats."""
+        low, high = self.pixel_range
+        arranged = self.arranged(states)
+        return arranged * ((high - low) / 255) + low if self.pixels else arranged

@@ -1,0 +1,110 @@
+"""Every part that a config can name. Listing them imports none of them."""
+
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+from raytransfer.errors import InputError, suggest
+
+
+class Part(NamedTuple):
+    path: str
+    """`module:name`, within this package."""
+    summary: str
+
+
+def _parts(module: str, **summaries: str) -> dict[str, Part]:
+    return {name: Part(f"{module}:{name}", summary) for name, summary in summaries.items()}
+
+
+VARIANTS = {
+    **_parts(
+        "tasks.variants.camera",
+        rotate="Turn frames anticlockwise by this many degrees.",
+        flip="Mirror frames: horizontal or vertical.",
+        zoom="Magnify frames by this factor; below 1 shrinks them.",
+        shift="Move frames by [right, down] pixels.",
+        lens="Radial distortion: above 0 is a barrel, below 0 a pincushion. Try 0.15.",
+        perspective="Tilt the screen, so that its top is further away. Try 0.2.",
+    ),
+    **_parts(
+        "tasks.variants.looks",
+        invert="With true, a negative image.",
+        contrast="Stretch brightness about mid-grey by this factor.",
+        gamma="Raise brightness to this power.",
+        texture="Paint a fixed pattern of this many grey levels on the background.",
+        overlay="Draw this many fixed white lines over the frames.",
+        noise="Add Gaussian noise of this many grey levels to each frame.",
+        distractor="Bounce a square of this many pixels around the frames.",
+    ),
+    **_parts(
+        "tasks.variants.sensors",
+        permute_sensors="Reorder a vector: a list of places, or a seed.",
+        scale_sensors="Multiply a vector by a number, or by one for each sensor.",
+        shift_sensors="Add a number to a vector, or one for each sensor.",
+        mix_sensors="Multiply a vector by a square matrix, or by one drawn from this seed.",
+    ),
+    **_parts(
+        "tasks.variants.controls",
+        actions="Rewire the controls: a list of what each new action does, or a seed.",
+    ),
+}
+GENERATORS = {
+    "fast": {
+        "layered": Part(
+            "correspondence.layered:LayeredGenerator",
+            "The default: a smooth warp, an appearance map and a residual; linear for vectors.",
+        ),
+        "warp": Part(
+            "correspondence.generators:WarpGenerator",
+            "An affine warp, a contrast and a small residual.",
+        ),
+        "resnet": Part(
+            "correspondence.generators:ResNetGenerator",
+            "A residual network that starts from random weights. It cannot move things far.",
+        ),
+        "rotation": Part(
+            "correspondence.generators:RotationGenerator",
+            "One learned angle, chosen by loss among many starts.",
+        ),
+        "resnet_rotation": Part(
+            "correspondence.generators:ResNetRotationGenerator",
+            "The residual network, then the learned angle.",
+        ),
+    },
+    "paper": {
+        "resnet": Part("correspondence.paper_networks:PaperResNet", "Six residual blocks."),
+        "rotation": Part("correspondence.paper_networks:PaperRotation", "One learned angle."),
+        "resnet_rotation": Part(
+            "correspondence.paper_networks:PaperResNetRotation", "Nine blocks, then the angle."
+        ),
+    },
+}
+METHODS = {
+    **_parts(
+        "matching.auto",
+        auto="Shortlist by Bellman residual; start from a source that a short probe supports.",
+    ),
+    **_parts(
+        "matching.methods",
+        lsm="Advice from the source that latent structure matching picks.",
+        cosine="Advice from the source whose weights have the largest cosine with the target's.",
+        prq="Policy reuse: each episode's adviser is drawn by a softmax of its gains.",
+        bandit="Each episode's adviser is chosen by UCB1.",
+        random_source="Advice from a source drawn at random.",
+        hindsight="Advice from the source that does best on this very seed: a ceiling.",
+        epsilon_greedy="No transfer; explores at random.",
+        greedy="No transfer, and no exploration but what starting from zero values gives.",
+    ),
+}
+
+
+def find(kind: str, name: str, table: dict[str, Part]) -> Any:
+    """A part by its name in `table`, or as `module:name` from outside."""
+    if name in table:
+        return resolve_name(f"raytransfer.{table[name].path}")
+    if ":" not in name:
+        raise InputError(f"unknown {kind} {name!r}; {suggest(name, table)}")
+    try:
+        return resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"cannot import {kind} {name}: {error}") from error

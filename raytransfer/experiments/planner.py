@@ -1,0 +1,205 @@
+"""Checking a source, transfer or finetune config against its tasks, and filling in its defaults."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from pydantic import BaseModel
+
+from raytransfer.agents.imported import ImportedQ
+from raytransfer.config import (
+    ATARI_DQN_DEFAULTS,
+    FROM_LOSS_DEFAULTS,
+    TRANSFERRED_DQN_DEFAULTS,
+    VECTOR_DQN_DEFAULTS,
+    VECTOR_MAP_DEFAULTS,
+    WARP_DEFAULTS,
+    CorrespondenceConfig,
+    DQNConfig,
+    Experiment,
+    FinetuneConfig,
+    FinetuneExperiment,
+    SourceConfig,
+    SourceExperiment,
+    TargetConfig,
+    TargetExperiment,
+    TaskConfig,
+)
+from raytransfer.correspondence.pair import find_generator
+from raytransfer.errors import InputError
+from raytransfer.experiments.agent_files import import_agent
+from raytransfer.experiments.library import find_source
+from raytransfer.experiments.plans import SourcePlan, TransferPlan, check_memory, replay_bytes
+from raytransfer.experiments.saved import load_q
+from raytransfer.runs.folder import RunFolder
+from raytransfer.tasks.environments import Task
+from raytransfer.tasks.recorded import RecordedTask, recorded_memory
+
+S = TypeVar("S", bound=BaseModel)
+D = TypeVar("D", bound=DQNConfig)
+MOST_SENSORS = 256
+
+
+class _Known(NamedTuple):
+    """Of a source, before it is loaded or trained."""
+
+    origin: RunFolder | SourcePlan
+    state_shape: tuple[int, ...]
+    actions: int
+    dqn: dict[str, Any] | None
+    """What trains it, unless it is the user's own."""
+
+
+class Planner:
+    """Checks each task and source once, however many trials use it."""
+
+    def __init__(self) -> None:
+        self._tasks: dict[str, Task] = {}
+        self._saved: dict[str, _Known] = {}
+        self._agents: dict[str, ImportedQ] = {}
+        self._targets: dict[str, Task] = {}
+
+    def task(self, config: TaskConfig) -> Task:
+        key = config.model_dump_json(include={"env", "env_kwargs"})
+        if key not in self._tasks:
+            self._tasks[key] = Task(config)
+        return self._tasks[key].sibling(config)
+
+    def source(self, config: SourceExperiment) -> SourcePlan:
+        task, given = self.task(config.source), config.source
+        if given.q:
+            if (key := given.model_dump_json()) not in self._agents:
+                self._agents[key] = import_agent(given.q, task, given.allow_pickle)
+            return SourcePlan(config, task, self._agents[key])
+        defaults = ATARI_DQN_DEFAULTS if task.atari else {}
+        defaults = defaults if task.layout.pixels else VECTOR_DQN_DEFAULTS
+        dqn = _checked_dqn("dqn", config.dqn, defaults, task)
+        return SourcePlan(config.model_copy(update={"dqn": dqn}), task)
+
+    def source_for(self, config: Experiment, task: TaskConfig) -> SourcePlan:
+        """A source that another experiment trains first, under the keys that all kinds share."""
+        shared = {key: getattr(config, key) for key in Experiment.model_fields}
+        return self.source(SourceExperiment(source=SourceConfig(**dict(task)), **shared))
+
+    def transfer(self, config: TargetExperiment, source_seed: int) -> TransferPlan:
+        target = self._target(config.target)
+        settings = _checked_correspondence(config, target)
+        listed = config.source if isinstance(config.source, list) else [config.source]
+        first = config.model_copy(update={"seed": source_seed})
+        known = dict(self._know(each, first) for each in listed)
+        if len(known) < len(listed):
+            raise InputError("source lists the same source twice")
+        reasons = {name: _why_unfit(each, target, settings) for name, each in known.items()}
+        unfit = {name: reason for name, reason in reasons.items() if reason}
+        if len(unfit) == len(known):
+            raise InputError("; ".join(dict.fromkeys(unfit.values())))
+        fitting = [each for name, each in known.items() if name not in unfit]
+        changes: dict[str, Any] = {"correspondence": settings}
+        if isinstance(config.source, SourceConfig) and fitting[0].dqn:
+            changes["dqn"] = DQNConfig(**fitting[0].dqn)
+        if isinstance(config, FinetuneExperiment):
+            changes["finetune"] = _checked_finetune(config, fitting[0], target)
+        sources = {name: each.origin for name, each in known.items() if name not in unfit}
+        config = config.model_copy(update=changes)
+        return TransferPlan(config, sources, target, changes.get("finetune"), unfit)
+
+    def _target(self, config: TargetConfig) -> Task:
+        if not config.transitions:
+            return self.task(config)
+        if (key := config.model_dump_json()) not in self._targets:
+            task = self.task(config) if config.env else RecordedTask(config)
+            recorded_memory(config.transitions, task)
+            self._targets[key] = task
+        return self._targets[key]
+
+    def _know(self, given: str | SourceConfig, config: Experiment) -> tuple[str, _Known]:
+        if isinstance(given, SourceConfig):
+            plan = self.source_for(config, given)
+            dqn = None if plan.agent else plan.config.dqn.model_dump()
+            name = f"{given.q} on {plan.task}" if given.q else str(plan.task)
+            return name, _Known(plan, plan.task.state_shape, plan.task.actions, dqn)
+        if given not in self._saved:
+            q = load_q(folder := find_source(given))
+            dqn = None if isinstance(q, ImportedQ) else folder.config["dqn"]
+            self._saved[given] = _Known(folder, q.state_shape, q.actions, dqn)
+        return given, self._saved[given]
+
+
+def _with_defaults(section: S, defaults: Mapping[str, Any]) -> S:
+    return type(section)(**{**defaults, **section.model_dump(exclude_unset=True)})
+
+
+def _checked_dqn(name: str, given: D, defaults: Mapping[str, Any], task: Task) -> D:
+    dqn = _with_defaults(given, defaults)
+    if dqn.warmup_steps >= dqn.steps:
+        if "warmup_steps" in given.model_fields_set:
+            raise InputError(
+                f"{name}.warmup_steps must be below {name}.steps, or nothing is learned"
+            )
+        dqn = dqn.model_copy(update={"warmup_steps": dqn.steps // 2})
+    check_memory(f"{name}.replay_steps", replay_bytes(task, dqn))
+    return dqn
+
+
+def _checked_finetune(config: FinetuneExperiment, source: _Known, target: Task) -> FinetuneConfig:
+    start, shape = config.finetune.start, source.state_shape
+    if isinstance(config.source, list):
+        raise InputError("fine-tuning takes one source; a transfer chooses it, as chosen_source")
+    if source.dqn is None:
+        raise InputError("fine-tuning needs a source that raytransfer trained, not one given as q")
+    if not target.live:
+        raise InputError("fine-tuning needs a target with an env")
+    if isinstance(config.source, str) and config.dqn.model_dump() != DQNConfig().model_dump():
+        raise InputError(
+            "the dqn keys train a new source; put those for fine-tuning under finetune"
+        )
+    if start == "source_q" and (target.state_shape, target.actions) != (shape, source.actions):
+        raise InputError(
+            f"finetune.start source_q needs the source's {source.actions} actions and states of "
+            f"shape {shape}, and {target} has {target.actions} and {target.state_shape}"
+        )
+    defaults = {k: v for k, v in source.dqn.items() if k not in ("stop_score", "runners", "device")}
+    defaults |= TRANSFERRED_DQN_DEFAULTS if start == "transfer" else {}
+    return _checked_dqn("finetune", config.finetune, defaults, target)
+
+
+def _checked_correspondence(config: TargetExperiment, target: Task) -> CorrespondenceConfig:
+    given = config.correspondence
+    find_generator(given.generator, given.size)
+    if given.play_every and not target.live:
+        raise InputError("correspondence.play_every needs a target with an env")
+    if given.generator == "layered":
+        return given if target.layout.pixels else _with_defaults(given, VECTOR_MAP_DEFAULTS)
+    if isinstance(config.source, list) or not (target.layout.pixels and target.live):
+        raise InputError(
+            "vectors, a list of sources and a target without an env need the layered generator, "
+            f"not {given.generator}"
+        )
+    if given.generator == "warp":
+        return _with_defaults(given, WARP_DEFAULTS)
+    settings = _with_defaults(given, FROM_LOSS_DEFAULTS[given.size])
+    if settings.align or not settings.updates:
+        raise InputError(
+            f"the {settings.generator} generator learns from the loss alone, so it needs "
+            "correspondence.align false and correspondence.updates above 0"
+        )
+    return settings
+
+
+def _why_unfit(source: _Known, target: Task, settings: CorrespondenceConfig) -> str | None:
+    shape, pixels = source.state_shape, target.layout.pixels
+    if (len(shape) == 3) != pixels:
+        vectors, frames = ("source", "target") if pixels else ("target", "source")
+        return f"the {vectors} gives vectors, and the {frames} frames"
+    if target.state_shape[0] != shape[0]:
+        return (
+            f"the source sees {shape[0]} frames or channels at once, and {target} gives "
+            f"{target.state_shape[0]}; stack and colour its frames as the source's are"
+        )
+    if not pixels and (sensors := max(shape[1], target.state_shape[1])) > MOST_SENSORS:
+        return f"a vector has {sensors:,} sensors, and transfer maps at most {MOST_SENSORS}"
+    if target.actions != source.actions and settings.generator != "layered":
+        return (
+            f"the source has {source.actions} actions, and {target} has {target.actions}; only "
+            "the layered generator maps actions"
+        )
+    return None

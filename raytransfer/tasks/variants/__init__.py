@@ -1,0 +1,1 @@
+"""Disguises for a task: its camera, looks, sensors and controls."""
