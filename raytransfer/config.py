@@ -182,7 +182,7 @@ class CorrespondenceConfig(Section):
     """With `paper`, the published networks and settings, which want a GPU."""
     align: bool = True
     """Search for the start of a map between frames; otherwise begin at the identity."""
-    updates: int = Field(default=800, ge=0)
+    updates: int = Field(default=600, ge=0)
     """Updates under the four-term loss."""
     batch_size: int = Field(default=4, ge=1, le=1024)
     """States from each task in an update, for each worker."""

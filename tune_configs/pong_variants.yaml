@@ -5,7 +5,7 @@ seed: 0
 seeds: 3
 source: pong
 target: ALE/Pong-v5
-evaluation: {episodes: 10}
+evaluation: {episodes: 5}
 cases:
   turned 37°: {target.variants: [{rotate: 37}]}
   mirrored, shrunk, moved: {target.variants: [{flip: horizontal}, {zoom: 0.7}, {shift: [6, -4]}]}

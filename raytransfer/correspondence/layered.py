@@ -96,6 +96,8 @@ class Residual(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, images: Tensor) -> Tensor:
+        if not (self.training or self.last.weight.any()):
+            return images
         height, width = images.shape[2:]
         with mixed_precision(images.device, self.training):
             fine = self.fine(functional.pad(images / LEVEL_UNIT, self.padding)).relu_()
@@ -104,4 +106,5 @@ class Residual(nn.Module):
             outputs = self.last((fine + functional.pixel_shuffle(self.up(coarse), 2)).relu_())
         outputs = functional.pixel_shuffle(outputs.float().contiguous(), 2)
         gate, added = outputs[..., :height, :width].chunk(2, dim=1)
-        return 2 * gate.sigmoid() * (images + CORRECTION_UNIT * added)
+        # From 0 to 2, with long tails: a sigmoid that has shut out everything never opens again.
+        return (1 + gate * (1 + gate.square()).rsqrt()) * (images + CORRECTION_UNIT * added)

@@ -52,8 +52,9 @@ class RestoringLearner(Learner):
         mapped, mapped_next, cycled = self._map_all(draw)
         terms = {"adversarial": losses.adversarial_loss(self.judges[0](mapped))}
         if weights.cycle:
-            # L1 alone is content to wipe out small objects along with the noise.
-            error = l1_loss(cycled, draw.expert) + mse_loss(cycled, draw.expert) / SQUARE_FROM
+            # L1 is content to wipe out small objects along with the noise, so it comes in late.
+            error = mse_loss(cycled, draw.expert) / SQUARE_FROM
+            error += min(1, 2 * self.update / self.settings.updates) * l1_loss(cycled, draw.expert)
             terms["cycle"] = PAIRED_WEIGHT * error / self.unit
         if weights.q:
             terms["q"] = PAIRED_WEIGHT * losses.q_loss(self.q, draw.expert, cycled) / self._q_unit
