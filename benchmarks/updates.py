@@ -7,9 +7,10 @@ import time
 
 import torch
 
+from raytransfer.catalogue import GENERATORS
 from raytransfer.config import FROM_LOSS_DEFAULTS, CorrespondenceConfig, LossConfig
 from raytransfer.correspondence.learner import Learner, Problem, Worker
-from raytransfer.correspondence.pair import GENERATORS, Correspondence
+from raytransfer.correspondence.pair import Correspondence
 from raytransfer.experiments.library import Source, find_source
 from raytransfer.hardware import keep_freed_memory
 

@@ -8,7 +8,7 @@ from raytransfer.errors import InputError, TrialsFailedError
 if TYPE_CHECKING:
     from raytransfer.experiments.checks import check
     from raytransfer.experiments.launch import run
-    from raytransfer.experiments.results import Run, load_run
+    from raytransfer.experiments.results import Run, compare, load_run, report
     from raytransfer.matching.lsm import LatentStructureMatcher
     from raytransfer.tasks.variants.wrapper import Disguise
 
@@ -20,7 +20,9 @@ __all__ = [
     "Run",
     "TrialsFailedError",
     "check",
+    "compare",
     "load_run",
+    "report",
     "run",
 ]
 
@@ -29,6 +31,8 @@ _HOMES = {
     "run": "experiments.launch",
     "check": "experiments.checks",
     "Run": "experiments.results",
+    "compare": "experiments.results",
+    "report": "experiments.results",
     "load_run": "experiments.results",
     "LatentStructureMatcher": "matching.lsm",
     "Disguise": "tasks.variants.wrapper",

@@ -45,11 +45,14 @@ def run(
 
 def _print_results(finished: "raytransfer.Run") -> None:
     from raytransfer.analysis.findings import scores, verdict
+    from raytransfer.analysis.overview import Overview
+    from raytransfer.analysis.report import write_report
 
-    page = finished.report()
-    print("\n".join(["", *verdict(finished.summary), ""]))
-    print("Mean return [95% interval]")
-    estimates = scores(finished.summary)
+    overview = Overview([finished])
+    page = write_report(overview, finished.default_report_folder())
+    print("\n".join(["", *overview.answer(), *verdict(finished.summary)]))
+    if estimates := scores(finished.summary):
+        print("\nMean return [95% interval]")
     for label, estimate in estimates.items():
         print(f"  {label:<{max(map(len, estimates))}}  {estimate}")
     print(f"\nReport: {page}")
@@ -87,12 +90,7 @@ def report(
     out: Annotated[str | None, typer.Option(help="By default, report in the first run.")] = None,
 ) -> None:
     """Write figures, tables and one HTML page. Starts no Ray."""
-    from raytransfer.analysis.report import write_report
-    from raytransfer.runs.storage import place
-
-    loaded = [raytransfer.load_run(path) for path in runs]
-    folder = place(out) if out else loaded[0].default_report_folder()
-    print(f"Report: {write_report(loaded, folder)}")
+    print(f"Report: {raytransfer.report(runs, out)}")
 
 
 @app.command("list")

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from raytransfer import InputError
 from raytransfer.agents.networks import to_arrays
-from raytransfer.config import CorrespondenceConfig, LossConfig
+from raytransfer.config import WARP_DEFAULTS, CorrespondenceConfig, LossConfig
 from raytransfer.correspondence.alignment import IDENTITY, align
 from raytransfer.correspondence.batches import gather
 from raytransfer.correspondence.dynamics import Dynamics, dynamics_errors, fit_dynamics
@@ -60,7 +60,11 @@ def train(pong, target, start, **settings):
     torch.manual_seed(0)
     pair = Correspondence.starting_at(start, pong.random_memory, target)
     problem = Problem(pong.q, pong.dynamics, pong.memory, pong.random_memory, target)
-    list(Learner(pair, problem, LossConfig(), CorrespondenceConfig(**settings), seed=0).learn())
+    list(
+        Learner(
+            pair, problem, LossConfig(), CorrespondenceConfig(**WARP_DEFAULTS | settings), seed=0
+        ).learn()
+    )
     return pair
 
 

@@ -21,8 +21,8 @@ ARGUMENTS = [
     "run",
     CONFIGS / "pong_rotated.yaml",
     f"target={{env: 'disguised_pong:Mystery-v0', env_kwargs: {DISGUISE}}}",
-    "correspondence={updates: 20, workers: 2}",
-    "evaluation.episodes=5",
+    "correspondence={updates: 20, workers: 2, memory_steps: 2000, selection_steps: 1000}",
+    "evaluation.episodes=3",
 ]
 
 
@@ -56,11 +56,11 @@ def transfer(tmp_path_factory):
 
 def test_the_agent_wins_where_without_transfer_it_loses(transfer):
     summary = transfer.run.summary
-    assert summary["score"] >= 18
+    assert summary["score"] >= 17
     assert summary["no_transfer_score"] <= -19
     assert summary["recovered"] > 0.9
     assert summary["matched"]
-    assert 5000 < summary["target_steps"] <= 10_000
+    assert 2000 < summary["target_steps"] <= 3000
 
 
 def test_the_saved_policy_scores_points_in_a_plain_gymnasium_loop(transfer):

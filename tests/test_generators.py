@@ -7,12 +7,13 @@ import torch
 from scipy import ndimage
 
 from raytransfer.agents.networks import Normaliser, as_policy, load_arrays, to_arrays
+from raytransfer.catalogue import GENERATORS
 from raytransfer.config import FROM_LOSS_DEFAULTS, CorrespondenceConfig, LossConfig
 from raytransfer.correspondence.batches import gather
 from raytransfer.correspondence.discriminators import swap_with_pool
 from raytransfer.correspondence.generators import Generator
 from raytransfer.correspondence.learner import Learner, Problem
-from raytransfer.correspondence.pair import GENERATORS, Correspondence
+from raytransfer.correspondence.pair import Correspondence, find_generator
 from raytransfer.correspondence.paper_networks import PaperPatchGAN, tile, untile
 from raytransfer.correspondence.rotation import Rotation
 
@@ -67,7 +68,7 @@ def test_the_paper_size_has_the_published_numbers_of_weights():
     ends = [(1, 64, 7), (64, 128, 3), (128, 256, 3), (256, 128, 3), (128, 64, 3), (64, 1, 7)]
     for name, blocks in (("resnet", 6), ("resnet_rotation", 9)):
         expected = sum(convolution(*layer) for layer in ends + 2 * blocks * [(256, 256, 3)])
-        assert count(GENERATORS["paper"][name]((4, 84, 84), (4, 84, 84))) == expected
+        assert count(find_generator(name, "paper")((4, 84, 84), (4, 84, 84))) == expected
     judge = PaperPatchGAN(Normaliser((4, 84, 84)))
     assert count(judge) == sum(
         map(convolution, (1, 64, 128, 256, 512), (64, 128, 256, 512, 1), [4] * 5)

@@ -24,5 +24,7 @@ def test_numerical_code_checks_and_saved_runs_need_no_ray():
 
 
 def test_the_command_starts_without_the_heavy_libraries():
-    code = "import sys, raytransfer.cli; print({'torch', 'ray', 'pandas'} & set(sys.modules))"
-    assert python(code) == "set()"
+    code = "import sys, raytransfer.cli as cli; cli.list_parts()"
+    assert python(f"{code}; print({{'torch', 'ray', 'numpy'}} & set(sys.modules))").endswith(
+        "set()"
+    )

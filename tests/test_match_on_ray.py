@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import raytransfer as rt
-from raytransfer.matching.methods import METHODS
+from raytransfer.catalogue import METHODS
 from raytransfer.runs.folder import RunFolder
 from raytransfer.tasks.maze import Maze
 

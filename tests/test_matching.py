@@ -5,13 +5,13 @@ from conftest import CONFIGS
 
 import raytransfer as rt
 from raytransfer.analysis.comparison import compare_methods
+from raytransfer.catalogue import METHODS
 from raytransfer.config import Family
 from raytransfer.matching.cases import Case, run_case, train_sources
 from raytransfer.matching.families import members
 from raytransfer.matching.features import Basis
 from raytransfer.matching.importing import import_library
 from raytransfer.matching.library import Library
-from raytransfer.matching.methods import METHODS
 from raytransfer.matching.q_learning import Experience
 from raytransfer.matching.residuals import bellman_residuals, gather_evidence
 

@@ -10,28 +10,8 @@ from raytransfer.config import EvaluationConfig
 from raytransfer.tasks.environments import Environments
 from raytransfer.tasks.observations import Layout
 from raytransfer.tasks.rollouts import collect, episode_batches, play
-from raytransfer.tasks.variants import build_variant
 
 FRAMES = np.random.default_rng(0).integers(256, size=(2, 4, 24, 24), dtype=np.uint8)
-
-
-@pytest.mark.parametrize(
-    ("entry", "expected"),
-    [
-        ({"rotate": 90}, np.rot90(FRAMES, axes=(2, 3))),
-        ({"rotate": -180}, FRAMES[..., ::-1, ::-1]),
-        ({"flip": "vertical"}, FRAMES[..., ::-1, :]),
-        ({"flip": "horizontal"}, FRAMES[..., ::-1]),
-    ],
-)
-def test_variants_that_only_move_pixels(entry, expected):
-    assert np.array_equal(build_variant(entry)(FRAMES), expected)
-
-
-def test_zoom_out_by_half_averages_blocks_inside_a_black_border():
-    blocks = FRAMES.reshape(2, 4, 12, 2, 12, 2).mean(axis=(3, 5))
-    expected = np.pad(blocks, [(0, 0), (0, 0), (6, 6), (6, 6)])
-    np.testing.assert_allclose(build_variant({"zoom": 0.5})(FRAMES), expected, atol=0.51)
 
 
 @pytest.mark.parametrize(

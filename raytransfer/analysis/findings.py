@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from raytransfer.analysis.statistics import Estimate
+from raytransfer.analysis.statistics import RESEMBLES_FROM, Estimate
 
 SCORES = {
     "source": {"score": "Trained agent", "random_score": "Random play"},
@@ -53,28 +53,46 @@ def verdict(summary: Mapping[str, Any]) -> list[str]:
             f"Its environment model's mean error is {summary['dynamics_error']:.3g}, against "
             f"{summary['copy_last_frame_error']:.3g} for copying the last frame.",
         ]
-    lines = [_recovery(summary)]
+    lines = [_recovery(summary), *_choice(summary)]
     if summary.get("diverged"):
         lines.append("Training the map diverged; lower correspondence.learning_rate.")
     if summary.get("kept") == "start":
-        lines.append("The starting map was kept: no trained one played clearly better.")
-    elif summary.get("selection_rewards"):
-        lines.append("The trained map was kept: it played clearly better than its start.")
+        lines.append("The starting map was kept: no trained one did clearly better.")
+    if (actions := summary.get("action_map", [])) != list(range(len(actions))):
+        lines.append(f"In order, the target's actions are the source's {actions}.")
     if "goal" in summary:
         lines.append(f"Target steps to {summary['goal']:+g}: {_steps(summary['steps_to_goal'])}.")
     return lines
 
 
 def _recovery(summary: Mapping[str, Any]) -> str:
+    if summary.get("resemblance", 1) < RESEMBLES_FROM and summary["experiment"] == "transfer":
+        return (
+            "No correspondence was found: the target does not look like "
+            f"{'any' if 'ranking' in summary else 'the'} source (resemblance "
+            f"{summary['resemblance']:.2f}, below {RESEMBLES_FROM}). Do not rely on the policy."
+        )
+    if "score" not in summary:
+        return (
+            f"A correspondence was found from {summary['target_steps']:,} recorded steps "
+            f"(resemblance {summary['resemblance']:.2f}). Without an env it has no score."
+        )
     if summary["recovered"] is None:
         return "No match is claimed: the source's own score is not clearly above random play here."
-    low, high = summary["recovered_interval"]
+    recovered = Estimate(summary["recovered"], *summary["recovered_interval"])
     opening = "Transfer" if summary["matched"] else "No correspondence was found. The best map"
     opening = "The trained agent" if summary["experiment"] == "finetune" else opening
     return (
-        f"{opening} recovered {summary['recovered']:.0%} [{low:.0%}, {high:.0%}] of the source's "
-        f"gain over random play, from {summary['target_steps']:,} target steps."
+        f"{opening} recovered {recovered:.0%} of the source's gain over random play, from "
+        f"{summary['target_steps']:,} target steps."
     )
+
+
+def _choice(summary: Mapping[str, Any]) -> list[str]:
+    if "ranking" not in summary:
+        return []
+    role = "chosen" if summary["matched"] else "nearest"
+    return [f"The {role} source of {len(summary['ranking']):,} is {summary['chosen_source']}."]
 
 
 def _steps(steps: int | None) -> str:

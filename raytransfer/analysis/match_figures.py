@@ -5,19 +5,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from raytransfer.analysis.comparison import independent_unit
 from raytransfer.analysis.statistics import interval_margin
+from raytransfer.analysis.style import (
+    PALETTE,
+    Drawn,
+    new_figure,
+    plain_numbers,
+)
 from raytransfer.runs.folder import RunFolder
 
 MOST_GROUPS = 6
 MOST_NAMED_SOURCES = 30
-PALETTE = colormaps["tab10"]
 
 
-def match_figures(run: RunFolder) -> Iterator[tuple[str, str, Figure]]:
+def match_figures(run: RunFolder) -> Iterator[Drawn]:
     if "methods" not in run.summary:
         return
     trials, structure = run.read_table("trials"), run.read_arrays("structure")
@@ -36,14 +40,13 @@ def _panels(table: pd.DataFrame, **share: Any) -> tuple[Figure, list[tuple[Any, 
     """A panel for each group of targets and chance of exploring. `greedy` is in every one."""
     groups = table["target"].unique()[:MOST_GROUPS]
     chances = sorted(table["explore_prob"][table["method"] != "greedy"].unique()) or [0]
-    figure = Figure(figsize=(9, 1.2 + 2.6 * len(groups)), layout="constrained")
+    figure = new_figure(1.2 + 2.6 * len(groups), width=9)
     grid = figure.subplots(len(groups), len(chances), squeeze=False, **share)
     panels = []
     for (row, column), axes in np.ndenumerate(grid):
         here = (table["explore_prob"] == chances[column]) | (table["method"] == "greedy")
         title = f"{groups[row]}, explore_prob {chances[column]:g}"
-        axes.set_title(title, fontsize=9, parse_math=False)
-        axes.spines[["top", "right"]].set_visible(False)
+        axes.set_title(title, fontsize=9)
         panels.append((axes, table[here & (table["target"] == groups[row])]))
     return figure, panels
 
@@ -73,6 +76,7 @@ def _curves(
                 axes.fill_between(across, mean - margin, mean + margin, color=colour, alpha=0.15)
         if np.abs(curves).max() > 1000:
             axes.set_yscale("symlog", linthresh=100)
+            plain_numbers(axes.yaxis)
         axes.set(xlabel="episode", ylabel="return")
         axes.label_outer()
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5)
@@ -80,7 +84,7 @@ def _curves(
 
 
 def _embedding(structure: dict[str, np.ndarray]) -> Figure:
-    figure = Figure(figsize=(8, 4.5), layout="constrained")
+    figure = new_figure(4.5)
     axes = figure.subplots()
     sources, targets = (
         np.pad(structure[key], [(0, 0), (0, 1)]).T for key in ("sources", "targets")
@@ -98,13 +102,13 @@ def _embedding(structure: dict[str, np.ndarray]) -> Figure:
 
 def _similarity(structure: dict[str, np.ndarray]) -> Figure:
     order = np.argsort(-structure["proximity"].mean(axis=0))
-    figure = Figure(figsize=(9, 5), layout="constrained")
+    figure = new_figure(5, width=9)
     axes = figure.subplots()
     image = axes.imshow(structure["proximity"][:, order].T, aspect="auto", interpolation="nearest")
     axes.set(xlabel="target", ylabel="source, nearest first")
     axes.locator_params(integer=True, min_n_ticks=1)
     if len(order) <= MOST_NAMED_SOURCES:
         names = [name.rpartition(":")[2][-80:] for name in structure["source_names"][order]]
-        axes.set_yticks(range(len(order)), names, fontsize=7, parse_math=False)
+        axes.set_yticks(range(len(order)), names, fontsize=7)
     figure.colorbar(image, label="proximity")
     return figure

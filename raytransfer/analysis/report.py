@@ -1,10 +1,11 @@
 """One self-contained HTML page on some runs, with each figure and table beside it."""
 
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Iterable
 from io import BytesIO
 from typing import Any
 
+import matplotlib
 import pandas as pd
 import yaml
 from jinja2 import Environment, PackageLoader
@@ -12,47 +13,97 @@ from jinja2 import Environment, PackageLoader
 from raytransfer.analysis.animation import episode_gif
 from raytransfer.analysis.figures import figures
 from raytransfer.analysis.findings import scores, verdict
+from raytransfer.analysis.overview import Overview
+from raytransfer.analysis.overview_figures import overview_figures
+from raytransfer.analysis.style import SETTINGS, Drawn
 from raytransfer.runs.folder import RunFolder
 from raytransfer.runs.storage import Place, write_atomically
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+Part = dict[str, Any]
 
 
-def write_report(runs: Sequence[RunFolder], out: Place) -> Place:
-    prefixes = [f"{index}-" if len(runs) > 1 else "" for index in range(1, len(runs) + 1)]
-    sections = [_section(run, out, prefix) for run, prefix in zip(runs, prefixes, strict=True)]
-    trials = pd.concat([run.trials().assign(run=run.path.name) for run in runs])
-    write_atomically(
-        out / "trials.csv", trials.map(_as_text).rename(columns=_as_text).to_csv(index=False)
-    )
+def write_report(overview: Overview, out: Place) -> Place:
+    runs, several = overview.runs, len(overview.runs) > 1
+    for name, table in overview.tables().items():
+        _write_table(out / f"{name}.csv", table)
+    with matplotlib.rc_context(SETTINGS):  # type: ignore[arg-type]
+        whole: Part = {
+            "name": f"{len(runs)} runs",
+            "verdict": overview.answer(),
+            "tables": overview.readable_tables(),
+            "images": _images(overview_figures(overview), out, ""),
+        }
+        sections = [
+            _section(run, name, out, f"{number}-" * several)
+            for number, (run, name) in enumerate(zip(runs, overview.names, strict=True), start=1)
+        ]
+    if several:
+        sections.insert(0, whole)
+    else:
+        (only,) = sections
+        for key in ("verdict", "images"):
+            only[key] = whole[key] + only[key]
+        only["tables"] = {**whole["tables"], **only["tables"]}
     templates = Environment(loader=PackageLoader("raytransfer", "analysis"), autoescape=True)
     page = out / "index.html"
     write_atomically(page, templates.get_template("report.html").render(sections=sections))
     return page
 
 
-def _section(run: RunFolder, out: Place, prefix: str) -> dict[str, Any]:
-    images = []
-
-    def add(name: str, caption: str, kind: str, content: bytes) -> None:
-        write_atomically(out / f"{prefix}{name}.{kind}", content)
-        url = f"data:image/{kind};base64,{b64encode(content).decode()}"
-        images.append({"caption": caption, "url": url})
-
+def _section(run: RunFolder, name: str, out: Place, prefix: str) -> Part:
+    summary, images, tables = run.summary, _images(figures(run), out, prefix), {}
     if run.has("episode.npz"):
         caption = "The end of one game on the target, and what the source agent is shown."
-        add("episode", caption, "gif", episode_gif(run.read_arrays("episode")))
-    for name, caption, figure in figures(run):
-        figure.savefig(png := BytesIO(), format="png", dpi=130)
-        add(name, caption, "png", png.getvalue())
+        gif = episode_gif(run.read_arrays("episode"))
+        write_atomically(out / f"{prefix}episode.gif", gif)
+        images.append({"caption": caption, "url": _url("gif", gif)})
+    if estimates := scores(summary):
+        rows = [(label, *estimate) for label, estimate in estimates.items()]
+        _write_table(
+            out / f"{prefix}scores.csv",
+            pd.DataFrame(rows, columns=["policy", "mean", "low", "high"]),
+        )
+        texts = {"Policy": estimates.keys(), "Mean return": map(str, estimates.values())}
+        tables["Scores"] = pd.DataFrame({key: list(column) for key, column in texts.items()})
+    if "ranking" in summary:
+        _write_table(out / f"{prefix}ranking.csv", ranking := pd.DataFrame(summary["ranking"]))
+        tables["The sources, best first"] = _readable(ranking)
     return {
-        "name": run.path.name,
-        "verdict": verdict(run.summary),
-        "scores": scores(run.summary),
+        "name": name,
+        "verdict": verdict(summary),
+        "tables": tables,
         "images": images,
         "config": yaml.safe_dump(run.config, sort_keys=False, allow_unicode=True),
         "versions": run.manifest["versions"],
     }
+
+
+def _readable(table: pd.DataFrame) -> pd.DataFrame:
+    table = table.round(2).astype(object).fillna("")
+    return table.rename(columns=lambda name: name.replace("_", " ").capitalize())
+
+
+def _images(drawn: Iterable[Drawn], out: Place, prefix: str) -> list[Part]:
+    images = []
+    for name, caption, figure in drawn:
+        figure.savefig(png := BytesIO(), format="png", dpi=150)
+        # The layout is settled, and would take as long again.
+        figure.set_layout_engine("none")
+        figure.savefig(pdf := BytesIO(), format="pdf", dpi=300)
+        for kind, file in (("png", png), ("pdf", pdf)):
+            write_atomically(out / f"{prefix}{name}.{kind}", file.getvalue())
+        images.append({"caption": caption, "url": _url("png", png.getvalue())})
+    return images
+
+
+def _url(kind: str, content: bytes) -> str:
+    return f"data:image/{kind};base64,{b64encode(content).decode()}"
+
+
+def _write_table(path: Place, table: pd.DataFrame) -> None:
+    texts = {name: table[name].map(_as_text) for name in table.select_dtypes(exclude="number")}
+    write_atomically(path, table.assign(**texts).rename(columns=_as_text).to_csv(index=False))
 
 
 def _as_text(cell: Any) -> Any:

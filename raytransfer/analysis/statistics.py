@@ -19,8 +19,13 @@ class Estimate(NamedTuple):
     high: float | None
 
     def __str__(self) -> str:
-        interval = "" if self.low is None else f" [{self.low:+.1f}, {self.high:+.1f}]"
-        return f"{self.mean:+.1f}{interval}"
+        return format(self)
+
+    def __format__(self, style: str) -> str:
+        style = style or "+.1f"
+        if self.low is None or np.isnan(self.low):
+            return format(self.mean, style)
+        return f"{self.mean:{style}} [{self.low:{style}}, {self.high:{style}}]"
 
 
 def interval_margin(samples: ArrayLike) -> Any:

@@ -63,7 +63,7 @@ class Steps(NamedTuple):
         rewards = (memory.rewards - memory.rewards.mean()) / (memory.rewards.std() + 1e-6)
         marks = np.c_[np.ones(len(memory)), np.roll(memory.last, 1), memory.terminated, rewards]
         marks = torch.from_numpy(marks[:MOST_ROWS])
-        taken = functional.one_hot(torch.from_numpy(memory.actions[:MOST_ROWS]).long(), actions)
+        taken = functional.one_hot(torch.tensor(memory.actions[:MOST_ROWS]).long(), actions)
         return cls(states, after - states, taken.double(), marks)
 
     def mapped(self, matrix: Tensor, offset: Tensor) -> "Steps":

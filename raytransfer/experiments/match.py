@@ -30,7 +30,7 @@ def run_match(
 def _run_trials(
     plan: MatchPlan, library: Library, folder: RunFolder, progress: Progress
 ) -> dict[str, Any]:
-    parts = folder.read_parts(PARTS)
+    parts = [part for part in folder.read_parts(PARTS) if "curve_steps" in part]
     done = {number for part in parts for number in part["number"].tolist()}
     jobs = [job for job in enumerate(plan.cases) if job[0] not in done]
     drawn = _cases_to_draw(plan)
@@ -50,7 +50,9 @@ def _run_trials(
     merged = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
     weights = dict(zip(merged.pop("weights_of").tolist(), merged.pop("weights"), strict=True))
     _, order = np.unique(merged.pop("number"), return_index=True)
-    folder.write_arrays("curves", {"returns": merged.pop("curve")[order]})
+    folder.write_arrays(
+        "curves", {"returns": merged.pop("curve")[order], "steps": merged.pop("curve_steps")[order]}
+    )
     trials = _describe(plan).join(pd.DataFrame(merged).iloc[order].reset_index(drop=True))
     trials["source"] = np.r_[library.names, [""]][trials["source"]]
     folder.write_table("trials", trials)

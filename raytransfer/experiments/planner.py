@@ -27,7 +27,7 @@ from raytransfer.config import (
 from raytransfer.correspondence.pair import find_generator
 from raytransfer.errors import InputError
 from raytransfer.experiments.agent_files import import_agent
-from raytransfer.experiments.library import find_source
+from raytransfer.experiments.library import Source, find_source
 from raytransfer.experiments.plans import SourcePlan, TransferPlan, check_memory, replay_bytes
 from raytransfer.experiments.saved import load_q
 from raytransfer.runs.folder import RunFolder
@@ -111,14 +111,16 @@ class Planner:
             self._targets[key] = task
         return self._targets[key]
 
-    def _know(self, given: str | SourceConfig, config: Experiment) -> tuple[str, _Known]:
+    def _know(self, given: str | SourceConfig, config: TargetExperiment) -> tuple[str, _Known]:
         if isinstance(given, SourceConfig):
             plan = self.source_for(config, given)
             dqn = None if plan.agent else plan.config.dqn.model_dump()
             name = f"{given.q} on {plan.task}" if given.q else str(plan.task)
             return name, _Known(plan, plan.task.state_shape, plan.task.actions, dqn)
         if given not in self._saved:
-            q = load_q(folder := find_source(given))
+            folder = find_source(given)
+            # Of a long list, only what is shortlisted is ever read whole.
+            q = load_q(folder) if isinstance(config.source, list) else Source.load(folder).q
             dqn = None if isinstance(q, ImportedQ) else folder.config["dqn"]
             self._saved[given] = _Known(folder, q.state_shape, q.actions, dqn)
         return given, self._saved[given]

@@ -1,10 +1,10 @@
 """A saved run, with its policy. Needs no Ray."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from raytransfer.runs.folder import RunFolder
 from raytransfer.runs.storage import Place, place
 
 if TYPE_CHECKING:
+    import pandas as pd
+
+    from raytransfer.analysis.overview import Overview
     from raytransfer.analysis.statistics import Estimate
 
 
@@ -52,9 +55,7 @@ class Run(RunFolder):
 
     def report(self) -> Place:
         """Write figures, tables and one HTML page, and give the page's path."""
-        from raytransfer.analysis.report import write_report
-
-        return write_report([self], self.default_report_folder())
+        return report([self])
 
     def default_report_folder(self) -> Place:
         if self.path in bundled_sources().values():
@@ -74,3 +75,26 @@ def load_run(path: str | Path) -> Run:
     if not (place(path) / "run.json").exists():
         path = bundled_sources().get(str(path), path)
     return Run(path)
+
+
+def compare(runs: Sequence[Run | str | Path]) -> dict[str, "pd.DataFrame"]:
+    """The report's tables: `trials`, and if there are any, `aggregates` and `transfer_metrics`."""
+    return _overview(runs).tables()
+
+
+def report(runs: Sequence[Run | str | Path], out: str | Path | None = None) -> Place:
+    """Write one page on all of `runs`, by default in the first one's folder, and give its path."""
+    from raytransfer.analysis.report import write_report
+
+    overview = _overview(runs)
+    return write_report(
+        overview, place(out) if out else cast(Run, overview.runs[0]).default_report_folder()
+    )
+
+
+def _overview(runs: Sequence[Run | str | Path]) -> "Overview":
+    from raytransfer.analysis.overview import Overview
+
+    if isinstance(runs, Run | str | Path) or not runs:
+        raise InputError("give a list of one or more runs")
+    return Overview([run if isinstance(run, Run) else load_run(run) for run in runs])

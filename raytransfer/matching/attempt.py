@@ -30,6 +30,7 @@ class Attempt:
     probe_steps: int = 0
     solved_at: int | None = None
     _returns: list[np.ndarray] = field(default_factory=list)
+    _steps: list[np.ndarray] = field(default_factory=list)
     _owed: float = 0.0
     _next_check: int = 0
 
@@ -39,6 +40,10 @@ class Attempt:
 
     def returns(self) -> np.ndarray:
         return np.concatenate(self._returns)
+
+    def steps_so_far(self) -> np.ndarray:
+        """At the end of each episode."""
+        return np.concatenate(self._steps)
 
     def rounds(self) -> Iterator[int]:
         """Lengths of the stretches between matches, which grow as the target's values settle."""
@@ -81,6 +86,7 @@ class Attempt:
 
     def _record(self, played: Episodes) -> None:
         self.done += len(played.steps)
+        self._steps.append(self.steps + played.steps.cumsum())
         self.steps += int(played.steps.sum())
         played.returns[0] += self._owed
         self._owed = 0.0

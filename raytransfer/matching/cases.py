@@ -38,6 +38,8 @@ class Outcome(NamedTuple):
     row: dict[str, Any]
     curve: np.ndarray
     """Mean return in each of up to 100 equal stretches of episodes."""
+    curve_steps: np.ndarray
+    """Steps taken by the end of each."""
     weights: np.ndarray
 
 
@@ -84,6 +86,7 @@ def run_cases(
         **columns,
         "number": numbers,
         "curve": np.array([each.curve for each in outcomes], np.float32),
+        "curve_steps": np.array([each.curve_steps for each in outcomes], np.float32),
         "weights_of": numbers[kept],
         "weights": np.stack([outcomes[row].weights for row in kept]),
     }
@@ -144,7 +147,8 @@ def run_case(env: gym.Env, library: Library, config: MatchExperiment, case: Case
         "source": -1 if attempt.source is None else attempt.source,
     }
     edges = np.linspace(0, len(returns), min(len(returns), CURVE_POINTS) + 1).astype(int)
-    return Outcome(row, np.add.reduceat(returns, edges[:-1]) / np.diff(edges), weights)
+    curve = np.add.reduceat(returns, edges[:-1]) / np.diff(edges)
+    return Outcome(row, curve, attempt.steps_so_far()[edges[1:] - 1], weights)
 
 
 def _nearly_optimal(world: World, max_steps: int) -> Callable[[np.ndarray], bool] | None:
