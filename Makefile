@@ -19,7 +19,7 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest
 
-# Kills real workers, nodes and drivers, and takes storage away.
+# The slow tests: they kill real workers, nodes and drivers, take storage away, and run the manual.
 test-faults: $(READY)
 	$(BIN)/pytest -m slow
 
@@ -29,12 +29,9 @@ lint: $(READY)
 	$(BIN)/mypy
 
 bench: $(READY)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
+	$(BIN)/python -m benchmarks.interfaces
 	$(BIN)/python -m benchmarks.dqn_throughput
-	$(BIN)/python -m benchmarks.updates
-	$(BIN)/python -m benchmarks.sweep_scaling
 	$(BIN)/python -m benchmarks.matching
-	$(BIN)/python -m benchmarks.large_mazes
 
 notebooks: $(READY)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[notebooks]"

@@ -1,4 +1,4 @@
-"""The time of one update under the whole loss, for each generator at each size.
+"""The time of one update under the whole loss, for the generators that learn both ways.
 
 python -m benchmarks.updates
 """
@@ -8,7 +8,7 @@ import time
 import torch
 
 from raytransfer.catalogue import GENERATORS
-from raytransfer.config import FROM_LOSS_DEFAULTS, CorrespondenceConfig, LossConfig
+from raytransfer.config import FROM_LOSS_DEFAULTS, WARP_DEFAULTS, CorrespondenceConfig, LossConfig
 from raytransfer.correspondence.learner import Learner, Problem, Worker
 from raytransfer.correspondence.pair import Correspondence
 from raytransfer.experiments.library import Source, find_source
@@ -19,7 +19,7 @@ def seconds_an_update(source: Source, name: str, size: str, device: torch.device
     memory = source.random_memory
     pair = Correspondence.between(memory, memory, name, size)
     problem = Problem(source.q, source.dynamics, source.memory, memory, memory)
-    defaults = FROM_LOSS_DEFAULTS[size] if name != "warp" else {}
+    defaults = FROM_LOSS_DEFAULTS[size] if name != "warp" else WARP_DEFAULTS
     settings = CorrespondenceConfig(size=size, **defaults)
     learner = Learner(pair, problem, LossConfig(), settings, 0, Worker(device=device))
     # Choosing among a rotation's starts is over early in a run.
@@ -37,7 +37,7 @@ def main() -> None:
     source = Source.load(find_source("pong"))
     for device in ["cpu", *["cuda"] * torch.cuda.is_available()]:
         print(f"Milliseconds an update on Pong, on one {device}")
-        for name in GENERATORS["fast"]:
+        for name in list(GENERATORS["fast"])[1:]:
             times = {
                 size: 1000 * seconds_an_update(source, name, size, torch.device(device))
                 for size, table in GENERATORS.items()

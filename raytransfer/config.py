@@ -260,6 +260,7 @@ class FinetuneExperiment(TargetExperiment):
 
 class Range(Section):
     low: int | float
+    """Included."""
     high: int | float
     """Included. Between two integers, only integers are drawn."""
     log: bool = False

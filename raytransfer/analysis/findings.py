@@ -101,13 +101,15 @@ def _steps(steps: int | None) -> str:
 
 def _sweep_verdict(summary: Mapping[str, Any]) -> list[str]:
     lines = []
-    if "score" in summary:
+    # The best of several targets says little: `Overview` speaks for them all.
+    has_best = "score" in summary and summary.get("targets", 1) <= 1
+    if has_best:
         estimate = Estimate(summary["score"], *summary.get("score_interval", (None, None)))
         lines.append(
             f"The best trial, number {summary['best_trial']} ({summary['best_label']}), scores "
             f"{estimate} on seeds that had no part in choosing it."
         )
-    if "recovered" in summary:
+    if has_best and "recovered" in summary:
         lines.append(f"{_recovery(summary)} Those are the steps of all trials on its target.")
     lines += [
         f"Target steps to {point['goal']:+g} for {point['label']}: "

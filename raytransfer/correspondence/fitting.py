@@ -20,11 +20,9 @@ from raytransfer.correspondence.registration import Registration, Scenes
 from raytransfer.tasks.memory import Memory
 
 TILES_A_SIDE = 7
-# Each is a number of values, so that large frames take no longer than small ones.
-FITTED_VALUES = 300 * 84 * 84
-KNOWN_VALUES = 2_500 * 84 * 84
-DRAWN_VALUES = 250 * 84 * 84
-MOST_FRAMES = 20_000
+# Numbers of frames: of the target's, of the source's, and of those drawn at once.
+FITTED, KNOWN, DRAWN = 300, 2_500, 250
+USUAL_SIZE = 84 * 84
 # Frames of one game are so alike that this many of them weigh as one, against the warp's prior.
 FRAMES_AS_ONE = 100
 # The best of so many partners gains about this many variances of the noise by chance.
@@ -51,10 +49,10 @@ class Explanation(NamedTuple):
         return self.seen - self.explained
 
 
-def sample_frames(memory: Memory, channels: int, values: int) -> Tensor:
-    """As bytes, (frames, channels, height, width)."""
-    count = min(max(values // (channels * memory.frames[0].size), 50), MOST_FRAMES)
-    rows = spread(len(memory), count)
+def sample_frames(memory: Memory, channels: int, count: int) -> Tensor:
+    """As bytes, (frames, channels, height, width). Of large ones, down to a third as many."""
+    share = np.clip(USUAL_SIZE / (channels * memory.frames[0].size), 1 / 3, 1)
+    rows = spread(len(memory), int(share * count))
     return torch.from_numpy(memory.frames[memory.next_states[rows, -channels:]])
 
 
@@ -71,8 +69,8 @@ class Fit:
     ) -> None:
         self.generator, self.camera, self.gain = generator, start.camera, start.gain
         self.scenes = scenes
-        self.known = sample_frames(source, generator.channels, KNOWN_VALUES)
-        self.frames = sample_frames(target, generator.channels, FITTED_VALUES)
+        self.known = sample_frames(source, generator.channels, KNOWN)
+        self.frames = sample_frames(target, generator.channels, FITTED)
         self.noise = noise_level(self._seen(self.frames))
         self.rounds = 0
         generator.grid.copy_(self.camera.grid)
@@ -111,7 +109,9 @@ class Fit:
         partners = torch.zeros_like(tiles)
         chance = CHANCE_GAIN * _tiles(self.noise[None].square()).mean(dim=2)
         gains = chance.repeat(1, len(seen))
-        for part in (p for each in known for p in each.split(DRAWN_VALUES // each[0].numel() + 1)):
+        for part in (
+            p for each in known for p in each.split(DRAWN * USUAL_SIZE // each[0].numel() + 1)
+        ):
             moved = self._moved(part)
             _take_nearer(tiles, _tiles(draw(moved)), _tiles(moved), partners, gains)
         partners = _untiled(partners, seen.shape)

@@ -17,10 +17,8 @@ ROUNDS = 6
 # Starts that explain nearly as much as the best can be told apart only by play.
 NEAR_TIE = 0.97
 SCENERY_SHARE = 0.3
-FRAME = 84 * 84
-CLUTTER_VALUES = 800 * FRAME
-KNOWN_VALUES = 6_000 * FRAME
-PAIRED_VALUES = 250 * FRAME
+# Numbers of frames: for clutter; and from each source memory, as partners and for the inverse.
+CLUTTERED, KNOWN, PAIRED = 800, 6_000, 250
 IN_VIEW_FROM = 0.6
 
 
@@ -51,17 +49,17 @@ def complete(candidate: Candidate, sources: list[Memory], target: Memory) -> Ten
     to_target.appearance.slopes *= ~hidden
     to_source.input.background.copy_(to_target.output.background)
     to_source.grid.copy_(fit.camera.inverse_grid(to_source.size))
-    frames = torch.cat([sample_frames(each, channels, PAIRED_VALUES) for each in sources]).float()
+    frames = torch.cat([sample_frames(each, channels, PAIRED) for each in sources]).float()
     backgrounds = [each.background[-channels:] for each in (to_source.input, to_source.output)]
     noise = fit.noise * torch.randn(len(frames), *fit.noise.shape)
     inputs = to_source.moved(to_target(frames) + noise - backgrounds[0])
     in_view = to_source.moved((~hidden).float()[None, None])[0, 0] > IN_VIEW_FROM
     weights = in_view.float().expand_as(inputs)
     to_source.appearance.fit(inputs, frames - backgrounds[1], weights, to_source.backgrounds())
-    known = [sample_frames(each, channels, KNOWN_VALUES) for each in sources]
+    known = [sample_frames(each, channels, KNOWN) for each in sources]
     examples = torch.cat([each[::3] for each in known]) - backgrounds[1]
     cast(Completion, to_source.completion).fit(examples, ~in_view)
-    return fit.explain(sample_frames(target, channels, CLUTTER_VALUES), known).clutter
+    return fit.explain(sample_frames(target, channels, CLUTTERED), known).clutter
 
 
 def _try(scenes: Scenes, start: Registration, source: Memory, target: Memory) -> Candidate:

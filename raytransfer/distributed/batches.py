@@ -29,7 +29,10 @@ def in_batches(jobs: Sequence[T]) -> list[Sequence[T]]:
 def map_batches(
     work: Callable[[Any, Sequence[T]], R], shared: Any, jobs: Sequence[T]
 ) -> Iterator[R]:
-    """`work(shared, batch)` as Ray tasks, yielded as they finish."""
+    """`work(shared, batch)` as Ray tasks, yielded as they finish. A trial does them itself."""
+    if in_worker():
+        yield from (work(shared, batch) for batch in in_batches(jobs))
+        return
     task, stored = ray.remote(work), ray.put(shared)
     pending = [task.remote(stored, batch) for batch in in_batches(jobs)]
     while pending:

@@ -28,6 +28,7 @@ SECONDS_TO_SAVE = 20
 def run_sweep(plan: SweepPlan, job: Job) -> None:
     folder, table = job.folder, SweepTable(plan, job.folder)
     table.save()
+    folder.update_summary({"targets": plan.targets})
     prepared = share(plan, job)
     _forget_tune_records(table, job)
     trials = Trials(folder, [cloudpickle.dumps(_light(each)) for each in plan.trials], prepared)

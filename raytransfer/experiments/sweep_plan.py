@@ -42,6 +42,12 @@ class SweepPlan:
         ]
 
     @property
+    def targets(self) -> int:
+        """How many different ones its transfers meet."""
+        transfers = (plan for plan in self.trials if isinstance(plan, TransferPlan))
+        return len({plan.config.target.model_dump_json() for plan in transfers})
+
+    @property
     def resources(self) -> dict[str, int]:
         most = most_needed([plan.as_trial for plan in self.trials])
         cpus = [most["CPU"], *(plan.resources["CPU"] for plan in self.sources)]
