@@ -64,16 +64,16 @@ class Overview:
         return pd.DataFrame(rows)
 
     def answer(self) -> list[str]:
-        """For methods that met several tasks. A run's own verdict speaks for a single one."""
-        return [
-            f"{'Transfer' if row['method'] == 'transfer' else row['method']} recovered "
-            f"{_shown(row, 'iqm', '.0%')} of the source's gain over random play, against "
-            f"{row['iqm_without']:.0%} without transfer: the interquartile mean of "
-            f"{row['runs']:,} runs on {row['tasks']:,} targets. The worst target had "
-            f"{row['worst_task']:.0%}."
-            for row in self.aggregates.to_dict("records")
-            if row["measure"] == RECOVERED and row["tasks"] > 1
-        ][:MOST_LINES]
+        """Across targets or runs. A run's own verdict speaks for it on a single target."""
+        rows = [row for row in self.aggregates.to_dict("records") if row["measure"] == RECOVERED]
+        lines = [_recovered(row) for row in rows if row["tasks"] > 1 or len(self.runs) > 1]
+        if self.outcomes.pairs and rows:
+            paired = self.metrics.dropna(subset="threshold").groupby("method", sort=False)
+            method, own = min(paired, key=lambda item: _median(item[1][STEPS[0]]))
+            steps, _, without = _median_steps(own)
+            line = f"Target steps to a return of {own['threshold'].median():+.1f}: {steps}"
+            return [*lines[:MOST_LINES], f"{line} with {method}, and {without} from scratch."]
+        return lines[:MOST_LINES]
 
     def readable_tables(self) -> dict[str, pd.DataFrame]:
         """By their captions, as text."""
@@ -87,7 +87,7 @@ class Overview:
                 "Without transfer": _shown(row, "iqm_without", style),
                 "Chance of improving": _shown(row, "improvement", ".2f"),
             }
-            if len(self.results) > 1:
+            if row["runs"] > 1:
                 tables.setdefault(row["measure"], []).append(cells)
         if not self.metrics.empty:
             gains = self.metrics.groupby("method", sort=False)
@@ -115,10 +115,31 @@ def _gains(method: object, metrics: pd.DataFrame) -> dict[str, str]:
                 mean_interval(values.tolist()), style
             )
     if "threshold" in metrics and metrics["threshold"].notna().any():
-        paired = metrics.dropna(subset="threshold")
-        medians = [np.median(paired[name].fillna(np.inf)) for name in STEPS]
-        texts = [f"{each:,.0f}" if np.isfinite(each) else "not reached" for each in medians]
-        if np.isfinite(medians[0]) and not np.isfinite(medians[1]):
-            texts[1] = "unknown"
-        cells |= dict(zip(("Steps", "With the source's", "Without transfer"), texts, strict=True))
+        steps = _median_steps(metrics.dropna(subset="threshold"))
+        cells |= dict(zip(("Steps", "With the source's", "Without transfer"), steps, strict=True))
     return cells
+
+
+def _median(steps: pd.Series) -> float:
+    return float(np.median(steps.fillna(np.inf)))
+
+
+def _median_steps(metrics: pd.DataFrame) -> list[str]:
+    medians = [_median(metrics[name]) for name in STEPS]
+    texts = [f"{each:,.0f}" if np.isfinite(each) else "not reached" for each in medians]
+    if np.isfinite(medians[0]) and not np.isfinite(medians[1]):
+        texts[1] = "unknown"
+    return texts
+
+
+def _recovered(row: dict) -> str:
+    name = "Transfer" if row["method"] == "transfer" else row["method"]
+    line = (
+        f"{name} recovered {_shown(row, 'iqm', '.0%')} of the source's gain over random play, "
+        f"against {row['iqm_without']:.0%} without transfer"
+    )
+    if row["runs"] > 1:
+        line += f": the interquartile mean of {row['runs']:,} runs"
+    if row["tasks"] > 1:
+        line += f" on {row['tasks']:,} targets. The worst target had {row['worst_task']:.0%}"
+    return f"{line}."

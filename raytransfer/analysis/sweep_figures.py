@@ -36,7 +36,7 @@ def sweep_figures(sweep: RunFolder) -> Iterator[Drawn]:
         for label, group in trials[trials["label"].isin(shown)].groupby("label", sort=False)
     }
     yield from training_figures(groups)
-    if keys := [key for key in keys if key != "seed"]:
+    if (keys := [key for key in keys if key != "seed"]) not in ([], ["case"]):
         yield "grid", "Score at each point, averaged over seeds.", _overview(trials, keys)
     yield from frame_figures({label: groups[label][0] for label in shown[: len(baselines) + 2]})
 

@@ -8,6 +8,7 @@ partners, and it all repeats. What no partner explains is clutter, such as noise
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
