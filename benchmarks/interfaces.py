@@ -10,11 +10,11 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Event, Thread
 from typing import Any
 
 import psutil
@@ -35,7 +35,7 @@ def features(scratch: Path, size: int) -> Iterator[tuple[str, str, dict[str, Any
     """A name, what grows, and a config. The later ones use the first one's agent."""
     dqn = {"steps": 12_000 * size}
     yield "source", "DQN steps", {"experiment": "source", "env": "CartPole-v1", "dqn": dqn}
-    source = str(scratch / "api/source")
+    source = str(scratch / "api1/source")
     vectors = {"experiment": "transfer", "source": source, "target": MIXED}
     yield (
         "vectors",
@@ -60,27 +60,30 @@ def features(scratch: Path, size: int) -> Iterator[tuple[str, str, dict[str, Any
     yield "sweep", "trials", TINY | {"tune": {"samples": 100 * size}}
 
 
-def cost(work: Callable[[], Any], roots: Callable[[], list[psutil.Process]] = list) -> str:
-    """Of `work`, in this process's tree and those of `roots`."""
-    peak, started = 0, time.perf_counter()
-    with ThreadPoolExecutor(1) as thread:
+def cost(work: Callable[[], Any], roots: Callable[[], list[psutil.Process]]) -> str:
+    """Of `work`, in the trees of processes under `roots`."""
+    done, peak = Event(), [0]
 
-        def watch() -> None:
-            nonlocal peak
-            while not done:
-                own = psutil.Process()
-                tree = {p for root in (own, *roots()) for p in (root, *root.children(True))}
-                peak = max(peak, sum(map(_memory, tree)))
-                time.sleep(0.5)
+    def watch() -> None:
+        # Seldom, since reading a process's memory takes milliseconds.
+        while not done.wait(1 if peak[0] else 0.2):
+            with suppress(psutil.Error):
+                tree = {each for root in roots() for each in (root, *root.children(True))}
+                peak[0] = max(peak[0], sum(map(_memory, tree)))
 
-        done: list[float] = []
-        watching = thread.submit(watch)
-        try:
-            work()
-        finally:
-            done.append(time.perf_counter() - started)
-        wait([watching])
-    return f"{done[0]:.1f} s, {peak / 1e9:.1f} GB"
+    Thread(target=watch, daemon=True).start()
+    started = time.perf_counter()
+    work()
+    done.set()
+    return f"{time.perf_counter() - started:.1f} s" + f", {peak[0] / 1e9:.1f} GB" * bool(peak[0])
+
+
+def cost_here(work: Callable[..., Any], *arguments: Any, **options: Any) -> str:
+    return cost(partial(work, *arguments, **options), lambda: [psutil.Process()])
+
+
+def cost_of_command(*arguments: Any) -> str:
+    return cost(partial(shell, *COMMAND, *arguments), psutil.Process().children)
 
 
 def _memory(process: psutil.Process) -> int:
@@ -110,9 +113,9 @@ def through_the_api(scratch: Path, table: dict[str, dict[str, str]]) -> None:
     with on_ray():
         for size, column in ((1, "api"), (10, "api, 10x")):
             for name, grows, config in features(scratch, size):
-                out = scratch / column / name
+                out = scratch / f"api{size}" / name
                 row = table.setdefault(name, {"what grows": grows})
-                row[column] = cost(partial(rt.run, config, out=out, quiet=True))
+                row[column] = cost_here(rt.run, config, out=out, quiet=True)
                 if size == 10 and name not in ("sweep", "choice"):
                     own, baseline, *_ = scores(rt.load_run(out).summary).items()
                     row["at 10x"] = "; ".join(f"{k} {v.mean:+.1f}" for k, v in (own, baseline))
@@ -120,20 +123,20 @@ def through_the_api(scratch: Path, table: dict[str, dict[str, str]]) -> None:
 
 
 def without_ray(scratch: Path, table: dict[str, dict[str, str]]) -> None:
-    small, large = (scratch / size / "sweep" for size in ("api", "api, 10x"))
+    small, large = (scratch / size / "sweep" for size in ("api1", "api10"))
     table["report"] = {
         "what grows": "trials",
-        "api": cost(partial(rt.report, [small])),
-        "api, 10x": cost(partial(rt.report, [large])),
-        "command": cost(partial(shell, *COMMAND, "report", small)),
-        "at 10x": "command " + cost(partial(shell, *COMMAND, "report", large)),
+        "api": cost_here(rt.report, [small]),
+        "api, 10x": cost_here(rt.report, [large]),
+        "command": cost_of_command("report", small),
+        "at 10x": "command " + cost_of_command("report", large),
     }
-    run = rt.load_run(scratch / "api/vectors")
+    run = rt.load_run(scratch / "api1/vectors")
     table["evaluate"] = {
         "what grows": "episodes",
-        "api": cost(partial(run.evaluate, 20)),
-        "api, 10x": cost(partial(run.evaluate, 200)),
-        "command": cost(partial(shell, *COMMAND, "evaluate", run.path)),
+        "api": cost_here(run.evaluate, 20),
+        "api, 10x": cost_here(run.evaluate, 200),
+        "command": cost_of_command("evaluate", run.path),
     }
 
 
@@ -154,7 +157,7 @@ def main() -> None:
         through_the_api(scratch, table)
         for name, row in table.items():
             arguments = [scratch / f"{name}1.yaml", "--out", scratch / "command" / name]
-            row["command"] = cost(partial(shell, *COMMAND, "run", *arguments))
+            row["command"] = cost_of_command("run", *arguments)
         with cluster(scratch / "cluster") as env:
             submit = [Path(sys.executable).with_name("ray"), "job", "submit", "--working-dir", "."]
             for name, row in table.items():

@@ -68,6 +68,7 @@ def train(pong, target, start, **settings):
     return pair
 
 
+@pytest.mark.slow
 def test_the_loss_mends_a_poor_start(pong, pong_memory):
     states = gather(pong_memory, np.arange(0, len(pong_memory), 30)).states
     faint = replace(IDENTITY, contrast=0.5)

@@ -72,6 +72,7 @@ def kill_in_a_checkpoint_write(run):
     run.process.kill()
 
 
+@slow
 def test_dqn_outlives_a_rollout_worker_and_resumes_after_its_driver_dies_in_a_write(live):
     run = live(DQN, *DQN_KEYS)
     run.until_saved("dqn", 2000)

@@ -77,6 +77,7 @@ def test_a_library_is_extended_without_retraining(run, tmp_path):
     assert len(kept) == 4
 
 
+@pytest.mark.slow
 def test_a_maze_file_is_found_by_its_relative_path(tmp_path):
     (tmp_path / "maze.txt").write_text("S..\n#.G")
     task = {"env": MAZE, "env_kwargs": {"file": os.path.relpath(tmp_path / "maze.txt")}}
@@ -84,6 +85,7 @@ def test_a_maze_file_is_found_by_its_relative_path(tmp_path):
     assert rt.run(config, out=tmp_path / "run").summary["score"] == pytest.approx(9.8)
 
 
+@pytest.mark.slow
 def test_a_deep_source_joins_through_its_q_values(tmp_path):
     config = {
         "experiment": "match",

@@ -79,6 +79,7 @@ def test_the_report_has_the_papers_figures(grid):
     assert "(CycleGAN)" in page.read_text()
 
 
+@pytest.mark.slow
 def test_a_trial_equals_the_same_run_on_its_own(grid, tmp_path):
     alone = rt.run(grid.trial(3).path / "config.yaml", out=tmp_path)
     np.testing.assert_equal(alone.policy()(observations()), grid.trial(3).policy()(observations()))
@@ -108,6 +109,7 @@ def test_failing_and_diverging_trials_are_recorded_and_the_others_finish(catch_t
     assert pd.read_csv(tmp_path / "report/trials.csv")["case"][0] == "'=broken"
 
 
+@pytest.mark.slow
 def test_asha_stops_a_lagging_dqn_and_still_scores_it(tmp_path):
     config = yaml.safe_load((TESTS / "catch_source.yaml").read_text())
     overrides = ["sweep.dqn.learning_rate=[1e-3, 1e-3, 1e-9]", "tune={asha: true, grace: 0.4}"]
@@ -149,6 +151,7 @@ def test_fine_tuning_starts_good_and_stays_good_where_the_baselines_start_poor(
     assert run.report().with_name("games.png").exists()
 
 
+@pytest.mark.slow
 def test_a_match_sweep_builds_one_library_and_keeps_a_row_for_each_method(tmp_path):
     config = {
         "experiment": "match",

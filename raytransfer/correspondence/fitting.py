@@ -110,9 +110,8 @@ class Fit:
         partners = torch.zeros_like(tiles)
         chance = CHANCE_GAIN * _tiles(self.noise[None].square()).mean(dim=2)
         gains = chance.repeat(1, len(seen))
-        for part in (
-            p for each in known for p in each.split(DRAWN * USUAL_SIZE // each[0].numel() + 1)
-        ):
+        at_once = DRAWN * USUAL_SIZE // known[0][0].numel() + 1
+        for part in (part for each in known for part in each.split(at_once)):
             moved = self._moved(part)
             _take_nearer(tiles, _tiles(draw(moved)), _tiles(moved), partners, gains)
         partners = _untiled(partners, seen.shape)

@@ -78,4 +78,5 @@ def _resemblance(explanation: Explanation, fit: Fit) -> float:
     found = torch.minimum(explanation.explained.var(dim=0), usual).sum() / (usual.sum() + 1e-9)
     closeness = (energy * (1 - explanation.misfit).relu()).sum() / (energy.sum() + 1e-9)
     scenery = fit.scenes.background_correlation(fit.camera) ** 0.5
-    return (1 - SCENERY_SHARE) * (found * closeness**2).item() + SCENERY_SHARE * scenery
+    share = SCENERY_SHARE * fit.scenes.has_scenery
+    return (1 - share) * (found * closeness**2).item() + share * scenery

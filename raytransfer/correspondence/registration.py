@@ -52,6 +52,7 @@ class Scenes:
         self.source_background, self.target_background = (
             torch.from_numpy(memory.background.mean(axis=0))[None] for memory in (source, target)
         )
+        self.has_scenery = bool(self.source_background.std() > 1)
 
     def register(self, searching: bool = True) -> list[Registration]:
         """Distinct cameras, the best first. Without a search, it starts from the identity."""
@@ -92,6 +93,8 @@ class Scenes:
         return Evidence(predicted, errors, weights / (_as_one(blur) * variance))
 
     def background_correlation(self, camera: Camera) -> float:
+        if not self.has_scenery:
+            return 0.0
         predicted, wanted, _ = self._edges(camera, 0.7)
         return abs(functional.cosine_similarity(predicted.flatten(), wanted.flatten(), 0).item())
 
