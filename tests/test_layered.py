@@ -15,11 +15,11 @@ from raytransfer.correspondence.actions import ActionMatch, Rewired, Wiring, mat
 from raytransfer.correspondence.batches import gather
 from raytransfer.correspondence.completion import Completion
 from raytransfer.correspondence.learner import Problem
-from raytransfer.correspondence.moments import align_vectors
 from raytransfer.correspondence.restoring import RestoringLearner
 from raytransfer.correspondence.selection import choose_by_play
 from raytransfer.correspondence.starts import Memories, find_starts, resemblance
 from raytransfer.correspondence.twins import settle_twins
+from raytransfer.correspondence.vector_alignment import align_vectors
 from raytransfer.tasks.rollouts import collect
 
 # Each target action, as Pong's own: idle and FIRE come fourth and second.

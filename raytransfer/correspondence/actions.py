@@ -60,6 +60,11 @@ def match_actions(
     """From two random-policy memories, with `counts` actions."""
     own, own_actions = _effects(source, source, lambda states: states)
     seen, seen_actions = _effects(target, source, to_source)
+    if not source.pixels:
+        # A few collisions would drown what the actions do.
+        low, middle, high = np.quantile(own, [0.1, 0.5, 0.9], axis=0)
+        usual = np.where(high > low, high - low, own.std(axis=0) + 1e-9)
+        own, seen = (np.tanh((each - middle) / usual) for each in (own, seen))
     # The directions come from one half and the means from the other, or twins would seem to differ.
     half = len(own) // 2
     directions = _telling_directions(own[:half], own_actions[:half], counts[0])
@@ -105,7 +110,8 @@ def _effects(
         if mapped.ndim == 4:
             features.append(_motion(mapped, places))
         else:
-            features.append(torch.cat(mapped[places].flatten(1).chunk(2), dim=1))
+            state, following = mapped[places].flatten(1).chunk(2)
+            features.append(torch.cat([state, following - state], dim=1))
     now = torch.cat(features).double().numpy()
     starts = np.roll(memory.last[:count], 1)[:, None]
     before = np.roll(now, 1, axis=0) * ~starts
