@@ -10,6 +10,8 @@ SIDE = 252
 GAP = 8
 CAPTION = 24
 MILLISECONDS = 40
+# Fewer greys, since noise at 256 of them makes a file of many megabytes.
+LEVEL_STEP = 8
 
 
 def episode_gif(episode: Mapping[str, np.ndarray]) -> bytes:
@@ -27,7 +29,7 @@ def episode_gif(episode: Mapping[str, np.ndarray]) -> bytes:
     for step, total in enumerate(episode["returns"]):
         picture = blank.copy()
         for left, frames in zip(lefts, panels.values(), strict=True):
-            frame = Image.fromarray(frames[step])
+            frame = Image.fromarray(frames[step] // LEVEL_STEP * LEVEL_STEP)
             size = [round(side * SIDE / max(frame.size)) for side in frame.size]
             picture.paste(frame.resize(size, Image.Resampling.NEAREST), (left, CAPTION))
         caption = f"Return {total:+g}"

@@ -13,7 +13,7 @@ from raytransfer.errors import InputError
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.rollouts import Rollout
 
-LAST_STEPS = 400
+LAST_STEPS = 200
 
 
 def record_episode(
