@@ -104,3 +104,18 @@ def test_a_source_is_trained_first_and_ruinous_training_is_not_kept(tmp_path):
     assert summary["kept"] == "start"
     assert summary["score"] > 0.8 > 0 > summary["no_transfer_score"]
     assert rt.load_run(tmp_path / "source").summary["score"] == summary["source_score"]
+
+
+@pytest.mark.slow
+def test_fine_tuning_goes_on_through_a_layered_map_with_rewired_actions(catch_source, tmp_path):
+    variants = [{"rotate": 90}, {"invert": True}, {"actions": [1, 2, 0]}]
+    config = {
+        "experiment": "finetune",
+        "source": str(catch_source),
+        "target": {"env": "toys:Catch-v0", "variants": variants},
+        "correspondence": {"memory_steps": 1500, "updates": 0},
+        "finetune": {"steps": 3000},
+    }
+    run = rt.run(config, out=tmp_path)
+    assert min(run.summary["start_score"], run.summary["score"], run.evaluate().mean) > 0.7
+    assert run.summary["matched"]

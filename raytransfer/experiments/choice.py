@@ -63,6 +63,7 @@ def _rank(
     shortlist = [row for row in rows if row["resemblance"] >= bar] or rows[:1]
     shortlist = shortlist[: plan.config.correspondence.shortlist]
     ranking = [row | {"shortlisted": row in shortlist} for row in rows]
+    ranking.sort(key=lambda row: not row["shortlisted"])
     ranking += [{"source": name, "unfit": reason} for name, reason in plan.unfit.items()]
     alone = {"chosen_source": shortlist[0]["source"]} if len(shortlist) == 1 else {}
     return {"ranking": ranking, **alone}
