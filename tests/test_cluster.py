@@ -129,6 +129,7 @@ def test_check_refuses_storage_that_a_node_cannot_see(cluster, tmp_path):
     assert not any(scratch.iterdir())
 
 
+@slow
 def test_rollout_workers_and_train_workers_span_the_nodes(
     cluster, checkout, catch_transfer, tmp_path
 ):

@@ -52,6 +52,7 @@ def test_the_report_has_its_figures_and_names_stay_text(run):
     assert "$NA&lt;b&gt;: auto at 0.1 gains" in page
 
 
+@pytest.mark.slow
 def test_a_stopped_run_carries_on_to_the_same_result(run, tmp_path, monkeypatch):
     add_part = RunFolder.add_part
 

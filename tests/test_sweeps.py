@@ -85,6 +85,7 @@ def test_a_trial_equals_the_same_run_on_its_own(grid, tmp_path):
     np.testing.assert_equal(alone.policy()(observations()), grid.trial(3).policy()(observations()))
 
 
+@pytest.mark.slow
 def test_failing_and_diverging_trials_are_recorded_and_the_others_finish(catch_transfer, tmp_path):
     cases = {
         "=broken": {"target.env_kwargs.broken": True},

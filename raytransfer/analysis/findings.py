@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from raytransfer.analysis.statistics import RESEMBLES_FROM, Estimate
+from raytransfer.analysis.statistics import Estimate, resemblance_needed
 
 SCORES = {
     "source": {"score": "Trained agent", "random_score": "Random play"},
@@ -66,11 +66,12 @@ def verdict(summary: Mapping[str, Any]) -> list[str]:
 
 
 def _recovery(summary: Mapping[str, Any]) -> str:
-    if summary.get("resemblance", 1) < RESEMBLES_FROM and summary["experiment"] == "transfer":
+    needed = resemblance_needed(summary)
+    if summary.get("resemblance", 1) < needed and summary["experiment"] == "transfer":
         return (
             "No correspondence was found: the target does not look like "
             f"{'any' if 'ranking' in summary else 'the'} source (resemblance "
-            f"{summary['resemblance']:.2f}, below {RESEMBLES_FROM}). Do not rely on the policy."
+            f"{summary['resemblance']:.2f}, below {needed}). Do not rely on the policy."
         )
     if "score" not in summary:
         return (

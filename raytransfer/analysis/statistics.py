@@ -10,6 +10,8 @@ from scipy import stats
 CONFIDENCE = 0.95
 MATCHED_FROM = 0.25
 RESEMBLES_FROM = 0.45
+# With no score to confirm it. Different games with a ball and a paddle come near this.
+SURELY_RESEMBLES_FROM = 0.65
 
 
 class Estimate(NamedTuple):
@@ -43,9 +45,13 @@ def mean_interval(values: Sequence[float]) -> Estimate:
     return Estimate(mean, mean - margin, mean + margin)
 
 
+def resemblance_needed(results: Mapping[str, Any]) -> float:
+    return RESEMBLES_FROM if "score" in results else SURELY_RESEMBLES_FROM
+
+
 def recovery_of(results: Mapping[str, Any]) -> dict[str, Any]:
     """A constant action scores well in some games, so a match must also look like its source."""
-    resembles = results.get("resemblance", 1) >= RESEMBLES_FROM
+    resembles = results.get("resemblance", 1) >= resemblance_needed(results)
     if "score" not in results:
         return {"recovered": None, "recovered_interval": None, "matched": resembles}
     names = ("score", "source_score", "random_score")

@@ -133,4 +133,6 @@ def _refine(matrix: Tensor, seen: Moments, wanted: Moments, errors: Moments) -> 
     whole = torch.cat([wanted.dynamics[0], wanted.effects]).norm() + 1e-12
     matrix, offset = numbers.view(-1, shape[1]).tensor_split([shape[0]])
     resemblance = (1 - missed / whole).clamp(min=0).item() ** 2
+    # A small source fits some corner of many a larger target.
+    resemblance *= min(1, shape[1] / shape[0]) ** 0.5
     return AffineFit(matrix, offset[0], misfit(numbers, *STAGES[-1]), resemblance)
