@@ -29,13 +29,14 @@ def import_agent(name: str, task: Task, allow_pickle: bool) -> ImportedQ:
     try:
         if isinstance(path, Path) and path.is_dir():
             module, layout = _from_rllib(path, task, allow_pickle)
-        elif {"data", "policy.pth"} <= set(
-            (archive := ZipFile(BytesIO(path.read_bytes()))).namelist()
-        ):
-            module, shape, top = stable_baselines.read_dqn(archive, name)
-            layout = _expecting(shape, (0.0, top) if top else None, task, name)
         else:
-            module = _from_torch(BytesIO(path.read_bytes()), name, allow_pickle)
+            file = BytesIO(path.read_bytes())
+            archive = ZipFile(file)
+            if {"data", "policy.pth"} <= set(archive.namelist()):
+                module, shape, top = stable_baselines.read_dqn(archive, name)
+                layout = _expecting(shape, (0.0, top) if top else None, task, name)
+            else:
+                module = _from_torch(file, name, allow_pickle)
     except BadZipFile:
         kinds = "a Stable-Baselines3 zip, an RLlib checkpoint or a file from torch.save"
         raise InputError(f"{name} is damaged, or is not {kinds}") from None
