@@ -1,5 +1,7 @@
 """The `raytransfer` command. Commands import what they need, so that help is instant."""
 
+import atexit
+import gc
 import json
 import sys
 from pathlib import Path
@@ -112,6 +114,9 @@ def list_parts() -> None:
 def main() -> None:
     # As under `python -m`, so that `module:Id` finds a module in the current folder.
     sys.path.append(str(Path.cwd()))
+    # Sweeping the objects of large libraries costs half a second on import, and a second on exit.
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="raytransfer")
     except (InputError, OSError, TrialsFailedError) as error:

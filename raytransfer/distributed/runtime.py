@@ -9,10 +9,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TextIO
-from unittest.mock import patch
+from unittest.mock import DEFAULT, patch
 
 import ray
-import torch
 from ray._private import node as ray_node
 from ray._private import ray_constants
 from ray._private.utils import get_num_cpus
@@ -31,6 +30,8 @@ SETTINGS = {
 EMBEDDED_SETTINGS = {
     ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
     "RAY_USAGE_STATS_ENABLED": "0",
+    # A worker that is ended after an idle second takes two to replace.
+    "RAY_idle_worker_killing_time_threshold_ms": "600000",
 }
 
 
@@ -51,6 +52,9 @@ def in_worker() -> bool:
 
 def has_gpu() -> bool:
     """Whether this process may use one."""
+    # A match's workers have no other use for torch, which takes a second to import.
+    import torch
+
     return bool(ray.get_gpu_ids()) if in_worker() else torch.cuda.is_available()
 
 
@@ -126,7 +130,8 @@ def _start_embedded(stack: ExitStack, cpus: int) -> None:
     # Read when Ray was imported. Left on, Ray listens on the routable address.
     stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
     # Even with the dashboard off, its process starts and queries cloud metadata addresses.
-    with patch.object(ray_node.Node, "start_api_server"):
+    # The autoscaler's has nothing to do here, and takes a second to stop.
+    with patch.multiple(ray_node.Node, start_api_server=DEFAULT, start_monitor=DEFAULT):
         ray.init("local", num_cpus=cpus, include_dashboard=False, configure_logging=False)
 
 

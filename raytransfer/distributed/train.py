@@ -17,14 +17,16 @@ from torch import Tensor
 
 from raytransfer.correspondence.learner import Worker
 from raytransfer.distributed.relay import relay
-from raytransfer.distributed.rendezvous import LoopbackTorchConfig
 from raytransfer.distributed.runtime import SETTINGS, node_name
 from raytransfer.distributed.storage import RETRIES, ray_storage
+from raytransfer.distributed.train_control import FixedWorkers, OneMachine
 from raytransfer.hardware import keep_freed_memory
 from raytransfer.runs.storage import Place
 
 T = TypeVar("T")
 Emit = Callable[[Any], None]
+# Each starts a process. The cleaner also needs the dashboard, and `release_workers` does not.
+UNUSED_CALLBACKS = ("DatasetsCallback", "PlacementGroupCleanerCallback")
 
 
 class _Trainer(TorchTrainer):
@@ -32,9 +34,12 @@ class _Trainer(TorchTrainer):
         """Train's own would abort without saving, and exit with status 0."""
 
     def _create_default_callbacks(self) -> list[Any]:
-        """Train's cleaner of placement groups needs the dashboard; `release_workers` does not."""
         callbacks = super()._create_default_callbacks()
-        return [each for each in callbacks if "PlacementGroupCleaner" not in type(each).__name__]
+        return [each for each in callbacks if type(each).__name__ not in UNUSED_CALLBACKS]
+
+    def _initialize_and_run_controller(self, **arguments: Any) -> Any:
+        arguments["scaling_policy"] = FixedWorkers(self.scaling_config)
+        return super()._initialize_and_run_controller(**arguments)
 
 
 def train_on_workers(
@@ -46,7 +51,7 @@ def train_on_workers(
     # Train hands metrics to the driver only at the end, and only those with a checkpoint.
     with TemporaryDirectory() as scratch, relay(receive) as queue, patch.dict(os.environ, SETTINGS):
         if ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:
-            group = LoopbackTorchConfig(backend, meeting_folder=scratch)
+            group = OneMachine(backend, scratch)
         else:
             group = TorchConfig(backend)
         trainer = _Trainer(
@@ -84,6 +89,8 @@ def _train_on_worker(config: dict[str, Any]) -> list[Any]:
     keep_freed_memory()
     context = ray.train.get_context()
     worker = Worker(context.get_world_rank(), get_device(), _average)
+    if worker.device.type == "cuda":
+        torch.cuda.set_device(worker.device)
     result = ray.get(config["loop"])(worker, config["queue"].put)
     results = [None] * context.get_world_size()
     torch.distributed.all_gather_object(results, (node_name(), result))

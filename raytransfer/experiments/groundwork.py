@@ -60,13 +60,13 @@ def source_digest(plan: TransferPlan) -> str:
     )
 
 
-def target_memory(plan: TransferPlan) -> Piece:
+def target_memory(plan: TransferPlan, start: Callable[..., Callable[[], Memory]] = begin) -> Piece:
     config, steps = plan.config, plan.config.correspondence.memory_steps
 
     def begin_memory() -> Wait:
         if file := config.target.transitions:
             return recorded_memory(file, plan.target).arrays
-        wait = begin(collect, plan.target, None, steps, derive_seed(config.seed, "target"))
+        wait = start(collect, plan.target, None, steps, derive_seed(config.seed, "target"))
         return lambda: wait().arrays()
 
     return Piece("target_memory", (config.target, config.seed, steps), begin_memory)
@@ -78,7 +78,8 @@ def lazy_memory(plan: TransferPlan, job: Job) -> Callable[[], Memory]:
     @cache
     def memory() -> Memory:
         with job.progress.stage("Gathering the target's steps"):
-            return Memory(**target_memory(plan).obtain(job)())
+            # In this process, which would only wait for a worker that the baselines may hold.
+            return Memory(**target_memory(plan, partial).obtain(job)())
 
     return memory
 
