@@ -2,11 +2,11 @@
 
 import time
 import tracemalloc
-from collections.abc import Callable
 
 import numpy as np
 from scipy import linalg
 
+from benchmarks.costs import seconds
 from raytransfer import LatentStructureMatcher
 from raytransfer.matching.features import Basis
 from raytransfer.matching.q_learning import Rule, new_learner
@@ -14,15 +14,6 @@ from raytransfer.tasks.maze import Maze
 from raytransfer.tasks.mountain_car import MountainCar
 
 FEATURES = 400
-
-
-def seconds(work: Callable[[], object], repeats: int) -> float:
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - started)
-    return float(np.median(times))
 
 
 def library(count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,22 +1,26 @@
-"""Other libraries' DQN, given our network and settings but their own loops."""
+"""The same jobs in other libraries, given our network and settings but their own loops."""
 
+from collections import ChainMap
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import torch
 from ale_py.vector_env import AtariVectorEnv
+from ray import tune
 from ray.rllib.algorithms.dqn import DQNConfig as RLlibConfig
 from ray.rllib.algorithms.dqn.torch.default_dqn_torch_rl_module import DefaultDQNTorchRLModule
 from ray.rllib.core.learner.utils import make_target_network
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.wrappers.atari_wrappers import wrap_atari_for_new_api_stack
 from ray.rllib.utils.schedules.scheduler import Scheduler
-from ray.tune import register_env
 from stable_baselines3 import DQN
+from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
+from raytransfer import Disguise, Run
 from raytransfer.agents.networks import WIDTH, QNetwork
 from raytransfer.config import DQNConfig
 from raytransfer.tasks.environments import Task
@@ -60,7 +64,7 @@ def build_rllib(settings: DQNConfig, runners: int, batched: bool) -> Any:
     def batched_pong(config: dict[str, Any]) -> AtariVectorEnv:
         return AtariVectorEnv("pong", settings.envs_per_runner, num_threads=1)
 
-    register_env("pong", batched_pong if batched else documented_pong)
+    tune.register_env("pong", batched_pong if batched else documented_pong)
     # RLlib reckons this ratio as if the local runner sampled too.
     intensity = settings.batch_size / settings.steps_per_update / (runners + 1)
     config = (
@@ -121,15 +125,53 @@ def build_stable_baselines(task: Task, settings: DQNConfig) -> DQN:
     return DQN(
         "CnnPolicy",
         BatchedEmulators(task, settings.envs_per_runner),
-        buffer_size=settings.replay_steps,
-        learning_starts=settings.warmup_steps,
-        batch_size=settings.batch_size,
-        train_freq=int(settings.steps_per_update / settings.envs_per_runner),
-        n_steps=settings.n_step,
-        target_update_interval=settings.target_update_steps,
+        **_stable_baselines_settings(settings),
         policy_kwargs={
             "features_extractor_class": SameTrunk,
             "net_arch": [],
             "normalize_images": False,
         },
     )
+
+
+def train_stable_baselines(source: Run) -> None:
+    """A vector task's source run over again: its training alone, on two hidden layers like ours."""
+    settings = DQNConfig(**source.config["dqn"])
+    DQN(
+        "MlpPolicy",
+        make_vec_env(source.config["source"]["env"], settings.envs_per_runner),
+        policy_kwargs={"net_arch": [WIDTH, WIDTH]},
+        **_stable_baselines_settings(settings),
+    ).learn(settings.steps)
+
+
+def _stable_baselines_settings(settings: DQNConfig) -> dict[str, Any]:
+    return {
+        "buffer_size": settings.replay_steps,
+        "learning_starts": settings.warmup_steps,
+        "batch_size": settings.batch_size,
+        "train_freq": int(settings.steps_per_update / settings.envs_per_runner),
+        "n_steps": settings.n_step,
+        "target_update_interval": settings.target_update_steps,
+    }
+
+
+def tune_nothing(sweep: Run) -> None:
+    """As many trials as `sweep` has, which only report a number: the least that Tune can take."""
+    with TemporaryDirectory() as storage:
+        tune.Tuner(
+            lambda config: {"score": 0},
+            tune_config=tune.TuneConfig(num_samples=len(sweep.trials()), reuse_actors=True),
+            run_config=tune.RunConfig(storage_path=storage, verbose=0),
+        ).fit()
+
+
+def play_plainly(run: Run, episodes: int) -> None:
+    """The run's policy in Gymnasium's usual loop, on one environment."""
+    policy, target = run.policy(), run.config["target"]
+    env = Disguise(gym.make(target["env"]), **ChainMap(*target["variants"][::-1]))
+    for seed in range(episodes):
+        observation, ended = env.reset(seed=seed)[0], False
+        while not ended:
+            observation, _, terminated, truncated, _ = env.step(policy([observation])[0].argmax())
+            ended = terminated or truncated

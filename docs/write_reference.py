@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from raytransfer import config
-from raytransfer.catalogue import GENERATORS, METHODS, VARIANTS
+from raytransfer.catalogue import LISTED
 
 PAGE = Path(__file__).with_name("config.md")
 SECTIONS: dict[str, type[BaseModel]] = {
@@ -79,8 +79,7 @@ def page() -> str:
         lines.append(
             f"| {title} | {', '.join(f'`{k}: {json.dumps(v)}`' for k, v in values.items())} |"
         )
-    tables = {"Variants": VARIANTS, "Generators": GENERATORS["fast"], "Matching methods": METHODS}
-    for title, table in tables.items():
+    for title, table in LISTED.items():
         lines += ["", f"## {title}", "", "| Name | What it does |", "| --- | --- |"]
         lines += [f"| `{name}` | {part.summary} |" for name, part in table.items()]
     return "\n".join(lines) + "\n"

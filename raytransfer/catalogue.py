@@ -96,6 +96,7 @@ METHODS = {
         greedy="No transfer, and no exploration but what starting from zero values gives.",
     ),
 }
+LISTED = {"Variants": VARIANTS, "Generators": GENERATORS["fast"], "Matching methods": METHODS}
 
 
 def find(kind: str, name: str, table: dict[str, Part]) -> Any:

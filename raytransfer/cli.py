@@ -98,7 +98,7 @@ def report(
 @app.command("list")
 def list_parts() -> None:
     """List the bundled sources, variants, generators and matching methods."""
-    from raytransfer.catalogue import GENERATORS, METHODS, VARIANTS
+    from raytransfer.catalogue import LISTED
     from raytransfer.runs.bundled import bundled_sources
 
     print("Sources")
@@ -106,8 +106,7 @@ def list_parts() -> None:
         env = json.loads((path / "run.json").read_bytes())["config"]["source"]["env"]
         score = json.loads((path / "summary.json").read_bytes())["score"]
         print(f"  {name:<17}DQN on {env}, scoring {score:+.1f}.")
-    tables = {"Variants": VARIANTS, "Generators": GENERATORS["fast"], "Matching methods": METHODS}
-    for title, table in tables.items():
+    for title, table in LISTED.items():
         print(title, *(f"  {name:<17}{part.summary}" for name, part in table.items()), sep="\n")
 
 

@@ -9,12 +9,7 @@ from matplotlib.figure import Figure
 
 from raytransfer.analysis.comparison import independent_unit
 from raytransfer.analysis.statistics import interval_margin
-from raytransfer.analysis.style import (
-    PALETTE,
-    Drawn,
-    new_figure,
-    plain_numbers,
-)
+from raytransfer.analysis.style import PALETTE, Drawn, new_figure, plain_numbers
 from raytransfer.runs.folder import RunFolder
 
 MOST_GROUPS = 6

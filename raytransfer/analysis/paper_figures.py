@@ -6,12 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from raytransfer.analysis.style import (
-    PALETTE,
-    Drawn,
-    new_figure,
-    wrapped,
-)
+from raytransfer.analysis.style import PALETTE, Drawn, new_figure, wrapped
 from raytransfer.runs.folder import RunFolder
 
 MOST_LINES = 10

@@ -7,13 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from raytransfer.analysis.paper_figures import frame_figures, training_figures
-from raytransfer.analysis.style import (
-    PALETTE,
-    Drawn,
-    new_figure,
-    plain_numbers,
-    wrapped,
-)
+from raytransfer.analysis.style import PALETTE, Drawn, new_figure, plain_numbers, wrapped
 from raytransfer.runs.folder import RunFolder
 
 MOST_PANELS = 18

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from raytransfer.correspondence.activity import PixelStatistics, blurred, pixel_statistics
-from raytransfer.correspondence.camera import pixel_grid
+from raytransfer.correspondence.camera import pixel_centres, pixel_grid
 from raytransfer.errors import InputError
 from raytransfer.tasks.memory import Memory
 
@@ -46,10 +46,7 @@ IDENTITY = Alignment(torch.eye(2, 3))
 
 def warp(images: Tensor, thetas: Tensor, size: Sequence[int], mode: str = "bilinear") -> Tensor:
     """Resample (n, planes, height, width) by n warps onto `size`, with zeros outside."""
-    height, width = size
-    rows, columns = (
-        (2 * torch.arange(side, device=thetas.device) + 1) / side - 1 for side in (height, width)
-    )
+    rows, columns = (pixel_centres(side).to(thetas.device) for side in size)
     # The grid by broadcasting: affine_grid's batched product takes several times as long.
     across, down, shift = thetas[:, None, None].unbind(dim=-1)
     grid = across * columns[:, None] + (down * rows[:, None, None] + shift)

@@ -23,9 +23,13 @@ REACH = 1.5
 DAMPING = 0.65
 
 
+def pixel_centres(side: int) -> Tensor:
+    return (2 * torch.arange(side) + 1) / side - 1
+
+
 def pixel_grid(size: Sequence[int]) -> Tensor:
     """The centres of a frame's pixels, as (height, width, 2) of x and y."""
-    rows, columns = ((2 * torch.arange(side) + 1) / side - 1 for side in size)
+    rows, columns = map(pixel_centres, size)
     return torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=-1)
 
 

@@ -15,9 +15,7 @@ from raytransfer.distributed.runtime import on_node
 def relay(receive: Callable[[Any], None]) -> Iterator[Queue]:
     """Whatever a worker puts in the queue is passed to `receive`, in a thread of the driver."""
     # Beside the listener, so that it outlives any other node.
-    options = on_node(ray.get_runtime_context().get_node_id())
-    # In a process of its own: it would otherwise use up a worker that has done its slow imports.
-    queue = Queue(actor_options=options | {"runtime_env": {"env_vars": {"RAYTRANSFER_RELAY": "1"}}})
+    queue = Queue(actor_options=on_node(ray.get_runtime_context().get_node_id()))
 
     def listen() -> None:
         while (item := queue.get()) is not None:

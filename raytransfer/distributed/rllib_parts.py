@@ -71,7 +71,10 @@ class QModule(TorchRLModule, QNetAPI, TargetNetworkAPI):
         if not network.pixels:
             return network.values(foreground)
         with mixed_precision(foreground.device):
-            return network.values(foreground)
+            if torch.is_autocast_enabled(foreground.device.type):
+                foreground = foreground.bfloat16()
+            # The first convolution would otherwise do this on the way back too.
+            return network.values(foreground.contiguous(memory_format=torch.channels_last))
 
 
 class QLearner(DQNTorchLearner):

@@ -1,5 +1,6 @@
 """Choosing among several sources: rank them all cheaply, map the best few, and let those play."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,6 +9,7 @@ import torch
 
 from raytransfer.agents.networks import as_policy
 from raytransfer.analysis.statistics import RESEMBLES_FROM
+from raytransfer.config import TaskConfig
 from raytransfer.correspondence.selection import choose_by_play
 from raytransfer.correspondence.starts import resemblance
 from raytransfer.distributed.batches import map_batches, tune_batches
@@ -49,41 +51,49 @@ def choose_source(
 def _rank(
     plan: TransferPlan, sources: dict[str, PackedSource], memory: Memory, progress: Progress
 ) -> dict[str, Any]:
-    rows: list[Row] = []
+    tasks = {name: _task_of(source) for name, source in sources.items()}
+    # Random play is the same for all agents of a task, so the longest memory speaks for them.
+    by_length = sorted(sources, key=lambda name: (_memory_steps(sources[name]), name))
+    speakers = {tasks[name]: sources[name] for name in by_length}
+    alike: dict[str, float] = {}
     shared = memory.without_flashes(), plan.target.actions, plan.config.seed
-    with progress.stage("Ranking the sources", len(sources)) as advance:
-        for part in map_batches(_measure, shared, list(sources.items())):
-            rows += part
-            advance(len(rows), f"{len(rows):,} sources")
-    # Agents of one task differ in resemblance only by chance, so the better one goes first.
-    tasks = {name: str(source.config["source"] | {"q": None}) for name, source in sources.items()}
-    best = {tasks[row["source"]]: row["resemblance"] for row in sorted(rows, key=_resemblance)}
-    rows.sort(key=lambda row: (-best[tasks[row["source"]]], -row["source_score"], row["source"]))
-    bar = max(max(best.values()) - NEAR_BEST, RESEMBLES_FROM)
-    shortlist = [row for row in rows if row["resemblance"] >= bar] or rows[:1]
-    shortlist = shortlist[: plan.config.correspondence.shortlist]
-    ranking = [row | {"shortlisted": row in shortlist} for row in rows]
-    ranking.sort(key=lambda row: not row["shortlisted"])
+    with progress.stage("Ranking the sources", len(speakers)) as advance:
+        for part in map_batches(_measure, shared, list(speakers.items())):
+            alike |= part
+            advance(len(alike), f"{len(alike):,} tasks")
+    rows: list[Row] = [
+        {"source": name, "resemblance": alike[tasks[name]], "source_score": source.summary["score"]}
+        for name, source in sources.items()
+    ]
+    rows.sort(key=lambda row: (-row["resemblance"], -row["source_score"], row["source"]))
+    bar = max(rows[0]["resemblance"] - NEAR_BEST, RESEMBLES_FROM)
+    near = sum(row["resemblance"] >= bar for row in rows)
+    count = min(max(near, 1), plan.config.correspondence.shortlist)
+    ranking = [row | {"shortlisted": place < count} for place, row in enumerate(rows)]
     ranking += [{"source": name, "unfit": reason} for name, reason in plan.unfit.items()]
-    alone = {"chosen_source": shortlist[0]["source"]} if len(shortlist) == 1 else {}
-    return {"ranking": ranking, **alone}
+    return {"ranking": ranking} | ({"chosen_source": rows[0]["source"]} if count == 1 else {})
 
 
-def _resemblance(row: Row) -> float:
-    return row["resemblance"]
+def _task_of(source: PackedSource) -> str:
+    """With its observations, since one id may have meant other things in other runs."""
+    task = [source.config["source"][key] for key in TaskConfig.model_fields]
+    return json.dumps([task, source.summary["observations"]], sort_keys=True)
+
+
+def _memory_steps(source: PackedSource) -> int:
+    return source.config["dynamics"]["memory_steps"]
 
 
 def _measure(
     shared: tuple[Memory, int, int], batch: Sequence[tuple[str, PackedSource]]
-) -> list[Row]:
+) -> dict[str, float]:
     keep_freed_memory()
-    (target, actions, seed), rows = shared, []
-    for name, source in batch:
+    (target, actions, seed), alike = shared, {}
+    for task, source in batch:
         torch.manual_seed(derive_seed(seed, "generators"))
         memory = load_memory(source, "random_memory").without_flashes()
-        alike = resemblance(memory, target, (load_q(source).actions, actions))
-        rows.append({"source": name, "resemblance": alike, "source_score": source.summary["score"]})
-    return rows
+        alike[task] = resemblance(memory, target, (load_q(source).actions, actions))
+    return alike
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ def run_match(
 def _run_trials(
     plan: MatchPlan, library: Library, folder: RunFolder, progress: Progress
 ) -> dict[str, Any]:
+    # An earlier version's parts lack these steps, so their trials are run again.
     parts = [part for part in folder.read_parts(PARTS) if "curve_steps" in part]
     done = {number for part in parts for number in part["number"].tolist()}
     jobs = [job for job in enumerate(plan.cases) if job[0] not in done]

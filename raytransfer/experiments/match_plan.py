@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import PurePath
 
 from raytransfer.config import MatchExperiment, SourceFamily
@@ -149,7 +150,7 @@ def _add_saved(plan: MatchPlan, name: str) -> None:
         plan.imported.append(library)
         return
     run = find_source(name)
-    shape, actions, *_ = run.read_weights("q")[1].values()
+    shape, actions = itemgetter("state_shape", "actions")(run.read_weights("q")[1])
     if (tuple(shape), actions) != (target.layout.state_shape, target.actions):
         raise InputError(
             f"source {name} has states {tuple(shape)} and {actions} actions, and the targets "

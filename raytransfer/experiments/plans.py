@@ -6,12 +6,7 @@ from dataclasses import dataclass, field
 
 from raytransfer.agents.imported import ImportedQ
 from raytransfer.agents.networks import QNetwork
-from raytransfer.config import (
-    DQNConfig,
-    FinetuneConfig,
-    SourceExperiment,
-    TargetExperiment,
-)
+from raytransfer.config import DQNConfig, FinetuneConfig, SourceExperiment, TargetExperiment
 from raytransfer.errors import InputError
 from raytransfer.runs.folder import RunFolder
 from raytransfer.sweeps import Needs

@@ -19,20 +19,23 @@ def save_module(folder: RunFolder, name: str, module: Any) -> None:
 
 
 def load_module(folder: RunFolder, name: str, kind: type[M]) -> M:
-    weights, arguments = folder.read_weights(name)
-    try:
-        module = kind(**arguments)
-        load_arrays(module, weights)
-    except (TypeError, RuntimeError) as error:
-        raise InputError(f"{name} in {folder.path} is not a {kind.__name__}: {error}") from error
-    return module.eval()
+    return _built(kind, *folder.read_weights(name), f"{name} in {folder.path}")
 
 
 def load_q(folder: RunFolder, name: str = "q") -> QNetwork | ImportedQ:
-    if "network" in folder.read_weights(name)[1]:
-        return load_module(folder, name, ImportedQ)
-    return load_module(folder, name, QNetwork)
+    weights, arguments = folder.read_weights(name)
+    kind: Any = ImportedQ if "network" in arguments else QNetwork
+    return _built(kind, weights, arguments, f"{name} in {folder.path}")
 
 
 def load_memory(folder: RunFolder, name: str) -> Memory:
     return Memory(**folder.read_arrays(name))
+
+
+def _built(kind: type[M], weights: dict[str, Any], arguments: dict[str, Any], origin: str) -> M:
+    try:
+        module = kind(**arguments)
+        load_arrays(module, weights)
+    except (TypeError, RuntimeError) as error:
+        raise InputError(f"{origin} is not a {kind.__name__}: {error}") from error
+    return module.eval()

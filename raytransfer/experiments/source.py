@@ -1,5 +1,6 @@
 """`experiment: source`: train an agent, then keep what transfer needs of it: Q_S, M_S and F."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
@@ -19,6 +20,7 @@ from raytransfer.experiments.saved import load_memory, load_q, save_module
 from raytransfer.experiments.scores import evaluation_games, score
 from raytransfer.progress import Progress
 from raytransfer.runs.folder import RunFolder
+from raytransfer.tasks.memory import Memory
 from raytransfer.tasks.rollouts import collect
 from raytransfer.tasks.seeds import derive_seed
 
@@ -26,14 +28,20 @@ from raytransfer.tasks.seeds import derive_seed
 def run_source(plan: SourcePlan, job: Job) -> None:
     config, task, folder, progress = plan.config, plan.task, job.folder, job.progress
     folder.update_summary({"observations": asdict(task.layout)})
+    # Workers do what needs no agent while it trains, and play its games while F is fitted here.
+    random_games = evaluation_games(task, None, config)
+    if "memories" not in folder.summary["stages"]:
+        random_memory = begin(
+            collect,
+            task,
+            None,
+            config.dynamics.memory_steps,
+            derive_seed(config.seed, "random_memory"),
+        )
     folder.stage("dqn", lambda: _make_agent(plan, job))
     q = load_q(folder)
-    folder.stage("memories", lambda: _gather_memories(plan, q, folder, progress))
-    # The games go on in workers while F is fitted here.
-    games = {
-        "score": evaluation_games(task, q, config),
-        "random_score": evaluation_games(task, None, config),
-    }
+    games = {"score": evaluation_games(task, q, config), "random_score": random_games}
+    folder.stage("memories", lambda: _save_memories(plan, q, random_memory, job))
     folder.stage("dynamics", lambda: _fit_dynamics(plan, folder, progress))
     for name, episodes in games.items():
         folder.update_summary(score(name, episodes, progress))
@@ -49,20 +57,15 @@ def _make_agent(plan: SourcePlan, job: Job) -> dict[str, Any]:
     return DQNTraining(plan.task, plan.config.dqn, plan.config, job, "q").run()
 
 
-def _gather_memories(
-    plan: SourcePlan, q: torch.nn.Module, folder: RunFolder, progress: Progress
+def _save_memories(
+    plan: SourcePlan, q: torch.nn.Module, random_memory: Callable[[], Memory], job: Job
 ) -> dict[str, Any]:
     config = plan.config
-    steps, explore_prob = config.dynamics.memory_steps, config.evaluation.explore_prob
-    with progress.stage("Gathering memories"):
-        pending = {
-            name: begin(
-                collect, plan.task, policy, steps, derive_seed(config.seed, name), explore_prob
-            )
-            for name, policy in (("random_memory", None), ("memory", as_policy(q)))
-        }
-        for name, memory in pending.items():
-            folder.write_arrays(name, memory().arrays())
+    steps, seed = config.dynamics.memory_steps, derive_seed(config.seed, "memory")
+    with job.progress.stage("Gathering memories"):
+        memory = collect(plan.task, as_policy(q), steps, seed, config.evaluation.explore_prob)
+        job.folder.write_arrays("memory", memory.arrays())
+        job.folder.write_arrays("random_memory", random_memory().arrays())
     return {}
 
 

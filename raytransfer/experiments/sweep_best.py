@@ -4,9 +4,7 @@ from typing import Any
 
 from raytransfer.analysis.statistics import recovery_of
 from raytransfer.distributed.games import Games
-from raytransfer.experiments.groundwork import (
-    target_memory,
-)
+from raytransfer.experiments.groundwork import target_memory
 from raytransfer.experiments.jobs import Job
 from raytransfer.experiments.plans import SourcePlan, TransferPlan
 from raytransfer.experiments.replay import acting_network, networks

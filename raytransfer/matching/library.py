@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from raytransfer.errors import InputError
 from raytransfer.matching.features import Basis, Waves
-from raytransfer.matching.lsm import LatentStructureMatcher, content_order
+from raytransfer.matching.ordering import content_order
+
+if TYPE_CHECKING:
+    from raytransfer.matching.lsm import LatentStructureMatcher
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,11 +64,14 @@ class Library:
         norms = self._norms * np.linalg.norm(weights)
         return self.rows @ weights.ravel() / np.where(norms > 0, norms, 1)
 
-    def matcher(self, n_components: int, mu: float) -> LatentStructureMatcher:
+    def matcher(self, n_components: int, mu: float) -> "LatentStructureMatcher":
         return self._fitted.set_params(n_components=n_components, mu=mu)
 
     @cached_property
-    def _fitted(self) -> LatentStructureMatcher:
+    def _fitted(self) -> "LatentStructureMatcher":
+        # scikit-learn would double the start of a worker that has no use for it.
+        from raytransfer.matching.lsm import LatentStructureMatcher
+
         # Fitting depends on neither parameter.
         return LatentStructureMatcher().fit(self.rows)
 

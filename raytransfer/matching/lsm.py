@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from raytransfer.matching.ordering import content_order
 from raytransfer.matching.spectrum import Joint, dense_embedding, structured_embedding
 
 DENSE_UP_TO = 300
@@ -111,16 +112,6 @@ class LatentStructureMatcher(BaseEstimator):
     def _shared_by_duplicates(self, values: np.ndarray) -> np.ndarray:
         sizes = np.diff(self._group_starts, append=len(values))
         return np.repeat(np.add.reduceat(values, self._group_starts) / sizes, sizes)
-
-
-def content_order(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """An order that depends on the rows alone, and where in it each run of equal rows starts."""
-    keys = np.ascontiguousarray(rows).view(f"V{rows[0].nbytes}").ravel()
-    order = np.argsort(keys, kind="stable")
-    # In pieces, so that a large library is not copied whole.
-    pieces = (keys[order[start : start + 4097]] for start in range(0, len(order), 4096))
-    differs = np.concatenate([[True], *(piece[1:] != piece[:-1] for piece in pieces)])
-    return order, np.flatnonzero(differs)
 
 
 def reconstruction_factor(rows: np.ndarray) -> np.ndarray:

@@ -5,21 +5,23 @@ from typing import Any
 
 
 class NewFramesOnly:
-    """Wraps a map that treats each plane alone and alike. States are arrays or tensors."""
+    """Wraps a map, of arrays or tensors, that treats each frame of `planes` planes alone."""
 
-    def __init__(self, convert: Callable[[Any], Any], concatenate: Callable[..., Any]) -> None:
-        self._convert, self._concatenate = convert, concatenate
+    def __init__(
+        self, convert: Callable[[Any], Any], concatenate: Callable[..., Any], planes: int = 1
+    ) -> None:
+        self._convert, self._concatenate, self._planes = convert, concatenate, planes
         self._last: tuple[Any, Any] = (None, None)
 
     def __call__(self, states: Any) -> Any:
         """Neither `states` nor the result may be changed afterwards."""
-        seen, converted = self._last
+        (seen, converted), new = self._last, self._planes
         if (
             seen is not None
             and seen.shape == states.shape
-            and (seen[:, 1:] == states[:, :-1]).all()
+            and (seen[:, new:] == states[:, :-new]).all()
         ):
-            converted = self._concatenate([converted[:, 1:], self._convert(states[:, -1:])], 1)
+            converted = self._concatenate([converted[:, new:], self._convert(states[:, -new:])], 1)
         else:
             converted = self._convert(states)
         self._last = states, converted

@@ -10,6 +10,7 @@ from pydantic import ValidationError, validate_call
 from raytransfer.catalogue import VARIANTS, find
 from raytransfer.errors import InputError
 from raytransfer.tasks.seeds import derive_seed
+from raytransfer.tasks.stacks import NewFramesOnly
 from raytransfer.tasks.variants.parts import Change, Spaces
 
 
@@ -38,20 +39,14 @@ class Chain:
     def restart(self, seed: int, count: int) -> None:
         """Begin `count` streams."""
         self._ticks = np.array([derive_seed(seed, "ticks", n) + 1000 for n in range(count)])
-        self._last: tuple[np.ndarray, np.ndarray] | None = None
+        self._streamed = NewFramesOnly(self.show, np.concatenate, self._colours)
 
     def advance(self, states: np.ndarray) -> np.ndarray:
         """The next state of every stream. Neither it nor the result may be changed afterwards."""
         if not self._shows:
             return states
         self._ticks += 1
-        new = self._colours
-        if self._last and (self._last[0][:, new:] == states[:, :-new]).all():
-            shown = np.concatenate([self._last[1][:, new:], self.show(states[:, -new:])], axis=1)
-        else:
-            shown = self.show(states)
-        self._last = states, shown
-        return shown
+        return self._streamed(states)
 
     def show(self, states: np.ndarray, streams: Any = slice(None)) -> np.ndarray:
         """Some streams' states, or their newest planes, at the present step."""
