@@ -6,7 +6,7 @@ from scipy import stats
 import raytransfer as rt
 from raytransfer.analysis import aggregates
 from raytransfer.analysis.metrics import Curve, transfer_metrics
-from raytransfer.analysis.statistics import recovery_of
+from raytransfer.analysis.statistics import Estimate, recovery_of
 from raytransfer.runs.claims import claim
 
 
@@ -93,3 +93,16 @@ def test_a_transfer_is_measured_against_a_run_from_scratch_on_its_target(tmp_pat
     assert pd.read_csv(page.with_name("transfer_metrics.csv"))["method"][0] == "'=$x^$"
     assert page.with_name("learning.pdf").read_bytes().startswith(b"%PDF")
     assert page.with_name("learning.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("estimate", "text"),
+    [
+        (Estimate(19.84, 19.4, 20.06), "+19.8 [+19.4, +20.1]"),
+        (Estimate(0.704, 0.641, 0.768), "+0.70 [+0.64, +0.77]"),
+        (Estimate(0.0153, -0.002, 0.0326), "+0.015 [-0.002, +0.033]"),
+        (Estimate(0.0, None, None), "+0.0"),
+    ],
+)
+def test_small_returns_keep_their_digits(estimate, text):
+    assert str(estimate) == text

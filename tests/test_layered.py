@@ -149,3 +149,15 @@ def test_mixed_sensors_are_unmixed_even_with_one_repeated():
     errors = min(np.abs(sign * found - target.frames).mean(axis=0).tolist() for sign in (1, -1))
     assert (errors < target.frames.std(axis=0) * [0.3, 0.3, 0.05, 0.1]).all()
     assert fit.resemblance > 0.9
+
+
+def test_relabelled_states_of_a_random_grid_world_are_found_exactly():
+    task = make_task("FrozenLake-v1")
+    source, target = collect(task, None, 10_000, seed=0), collect(task, None, 5_000, seed=4)
+    order = np.random.default_rng(0).permutation(16)
+    relabelled = replace(target, frames=1 - 3 * target.frames[:, order])
+    torch.manual_seed(0)
+    fit = align_vectors(source, relabelled, (4, 4))[0]
+    found = relabelled.frames @ fit.matrix.numpy() + fit.offset.numpy()
+    np.testing.assert_allclose(found, target.frames, atol=1e-6)
+    assert fit.resemblance > 0.45

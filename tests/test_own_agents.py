@@ -185,6 +185,8 @@ def test_of_several_sources_the_one_that_fits_and_plays_well_is_chosen(choice):
     assert summary["chosen_source"] == "own_agents:Balancer on CartPole-v1"
     assert (summary["score"], summary["matched"]) == (500, True)
     assert [row.get("shortlisted") for row in summary["ranking"]] == [True, True, False, None]
+    first, second, other = (row["resemblance"] for row in summary["ranking"][:3])
+    assert first == second > other
     assert "frames" in summary["ranking"][3]["unfit"]
     assert summary["target_steps"] > 2000 + 5000
     assert choice.evaluate().mean == 500

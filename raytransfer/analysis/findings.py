@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from raytransfer.analysis.statistics import Estimate, resemblance_needed
+from raytransfer.analysis.statistics import Estimate, resemblance_needed, return_text
 
 SCORES = {
     "source": {"score": "Trained agent", "random_score": "Random play"},
@@ -49,7 +49,7 @@ def verdict(summary: Mapping[str, Any]) -> list[str]:
     if summary["experiment"] == "source":
         steps = f" after {summary['env_steps']:,} steps" if summary["env_steps"] else ""
         return [
-            f"The agent scores {summary['score']:+.1f}{steps}.",
+            f"The agent scores {return_text(summary['score'])}{steps}.",
             f"Its environment model's mean error is {summary['dynamics_error']:.3g}, against "
             f"{summary['copy_last_frame_error']:.3g} for copying the last frame.",
         ]

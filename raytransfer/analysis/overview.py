@@ -9,7 +9,7 @@ import pandas as pd
 from raytransfer.analysis.aggregates import interquartile_mean, probability_of_improvement
 from raytransfer.analysis.metrics import transfer_metrics
 from raytransfer.analysis.outcomes import RECOVERED, Result, gather
-from raytransfer.analysis.statistics import Estimate, mean_interval
+from raytransfer.analysis.statistics import Estimate, mean_interval, return_text
 from raytransfer.runs.folder import RunFolder
 
 MOST_METHODS = 30
@@ -71,7 +71,7 @@ class Overview:
             paired = self.metrics.dropna(subset="threshold").groupby("method", sort=False)
             method, own = min(paired, key=lambda item: _median(item[1][STEPS[0]]))
             steps, _, without = _median_steps(own)
-            line = f"Target steps to a return of {own['threshold'].median():+.1f}: {steps}"
+            line = f"Target steps to a return of {return_text(own['threshold'].median())}: {steps}"
             return [*lines[:MOST_LINES], f"{line} with {method}, and {without} from scratch."]
         return lines[:MOST_LINES]
 
@@ -79,7 +79,7 @@ class Overview:
         """By their captions, as text."""
         tables: dict[str, list[dict[str, str]]] = {}
         for row in self.aggregates.to_dict("records"):
-            style = ".2f" if row["measure"] == RECOVERED else "+.1f"
+            style = ".2f" if row["measure"] == RECOVERED else ""
             cells = {
                 "Method": row["method"],
                 "Runs": f"{row['runs']:,}",
@@ -110,7 +110,7 @@ def _gains(method: object, metrics: pd.DataFrame) -> dict[str, str]:
     cells = {"Method": str(method)}
     for name in GAINS:
         if name in metrics and len(values := metrics[name].dropna()):
-            style = "+.2f" if name == "area_gain" else "+.1f"
+            style = "+.2f" if name == "area_gain" else ""
             cells[name.replace("_", " ").capitalize()] = format(
                 mean_interval(values.tolist()), style
             )

@@ -24,10 +24,20 @@ class Estimate(NamedTuple):
         return format(self)
 
     def __format__(self, style: str) -> str:
-        style = style or "+.1f"
+        style = style or return_style(*self)
         if self.low is None or np.isnan(self.low):
             return format(self.mean, style)
         return f"{self.mean:{style}} [{self.low:{style}}, {self.high:{style}}]"
+
+
+def return_style(*returns: float | None) -> str:
+    """A format that shows at least two digits of the largest, and one decimal."""
+    largest = max((abs(x) for x in returns if x is not None and np.isfinite(x)), default=0)
+    return f"+.{int(np.clip(1 - np.floor(np.log10(largest or 1)), 1, 6))}f"
+
+
+def return_text(value: float) -> str:
+    return format(value, return_style(value))
 
 
 def interval_margin(samples: ArrayLike) -> Any:

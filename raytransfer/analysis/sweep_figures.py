@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from raytransfer.analysis.paper_figures import frame_figures, training_figures
+from raytransfer.analysis.statistics import return_text
 from raytransfer.analysis.style import PALETTE, Drawn, new_figure, plain_numbers, wrapped
 from raytransfer.runs.folder import RunFolder
 
@@ -52,7 +53,7 @@ def _overview(trials: pd.DataFrame, keys: list[str]) -> Figure:
         if not np.isnan(value):
             note = notes.fillna("").get((table.index[row], table.columns[column]))
             colour = "black" if value > np.mean(image.get_clim()) else "white"
-            text = f"{value:+.1f}\n{note}".strip()
+            text = f"{return_text(value)}\n{note}".strip()
             axes.text(column, row, text, ha="center", va="center", color=colour, fontsize=9)
     for axis, labels, title in (
         (axes.xaxis, table.columns, keys[1:]),

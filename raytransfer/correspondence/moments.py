@@ -60,6 +60,10 @@ class Steps(NamedTuple):
         marks = torch.cat([ones, marks, white.states.norm(dim=1, keepdim=True)], dim=1)
         return steps._replace(marks=marks, smooth=white._smooth_weights())
 
+    def visited(self) -> Tensor:
+        """The states before each step, then those after: some occur only at an episode's end."""
+        return torch.cat([self.states, self.states + self.changes])
+
     def mapped(self, matrix: Tensor, offset: Tensor) -> "Steps":
         return self._replace(states=self.states @ matrix + offset, changes=self.changes @ matrix)
 

@@ -7,10 +7,11 @@ from torch import Tensor
 
 from raytransfer.config import CorrespondenceConfig
 from raytransfer.correspondence.actions import match_actions
+from raytransfer.correspondence.affine_fit import AffineFit
 from raytransfer.correspondence.alignment import IDENTITY, align
 from raytransfer.correspondence.layered_start import complete, find_candidates
 from raytransfer.correspondence.pair import Correspondence
-from raytransfer.correspondence.vector_alignment import AffineFit, align_vectors
+from raytransfer.correspondence.vector_alignment import align_vectors
 from raytransfer.correspondence.vectors import VectorGenerator
 from raytransfer.tasks.memory import Memory
 

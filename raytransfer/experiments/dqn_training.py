@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from raytransfer.agents.networks import QNetwork
+from raytransfer.analysis.statistics import return_text
 from raytransfer.config import DQNConfig, Experiment
 from raytransfer.distributed.dqn import FlatDQN, build_dqn
 from raytransfer.distributed.games import Games
@@ -97,7 +98,11 @@ class DQNTraining:
                 steps, running = algorithm.env_steps, _running_return(algorithm)
                 row = {"env_steps": steps, "seconds": time.monotonic() - started}
                 rows.append(row | {"running_return": running} | self.measure(algorithm, rows))
-                note = "no episode has ended" if np.isnan(running) else f"return {running:+.1f}"
+                note = (
+                    "no episode has ended"
+                    if np.isnan(running)
+                    else f"return {return_text(running)}"
+                )
                 advance(steps, f"{steps:,} steps, {note}")
                 if steps >= due:
                     due = steps + interval

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import nn
 
-from raytransfer.analysis.statistics import mean_interval
+from raytransfer.analysis.statistics import mean_interval, return_text
 from raytransfer.config import Experiment
 from raytransfer.distributed.games import Games
 from raytransfer.progress import Progress
@@ -23,7 +23,7 @@ def score(name: str, games: Games, progress: Progress) -> dict[str, Any]:
     with progress.stage(f"Measuring {name}", games.episodes) as advance:
         for episode_return in games:
             returns.append(episode_return)
-            advance(len(returns), f"{sum(returns) / len(returns):+.1f}")
+            advance(len(returns), return_text(sum(returns) / len(returns)))
     return score_entries(name, returns) | {f"{name}_steps": games.steps}
 
 
