@@ -14,6 +14,7 @@ MOST_STARTS = 60
 # Starts times the cube of the number of sensors.
 SEARCH_WORK = 50_000_000
 MOST_ROUNDS = 12
+MOST_ORDERS = 3
 
 
 class Order(NamedTuple):
@@ -29,8 +30,8 @@ def nearest_order(matrix: Tensor, target: Steps) -> Order:
     return _order(_cheapest(np.c_[-alike, alike]), alike.shape[1])
 
 
-def pair_sensors(source: Steps, target: Steps) -> Order:
-    """By how each sensor behaves alone, and then with all the others as they are paired."""
+def likely_orders(source: Steps, target: Steps) -> list[Order]:
+    """The best few, by how each sensor behaves alone, and with the others as they are paired."""
     count, offered = source.states.shape[1], target.states.shape[1]
     own_alone, own_together = _behaviour(source, [1])
     alone, together = _behaviour(target, [1, -1])
@@ -40,16 +41,15 @@ def pair_sensors(source: Steps, target: Steps) -> Order:
         rows = (each.reshape(len(each), -1) for each in (own_together, together[:, chosen]))
         return unlike + cdist(*rows, "sqeuclidean")
 
-    rng, found = np.random.default_rng(0), []
+    rng, found = np.random.default_rng(0), {}
     for start in range(int(np.clip(SEARCH_WORK // offered**3, 1, MOST_STARTS))):
         chosen = _cheapest(unlike * rng.lognormal(0, min(start, 1), unlike.shape))
         for _ in range(MOST_ROUNDS):
-            costs = costs_given(chosen)
-            found.append((costs[np.arange(count), chosen].sum(), chosen))
-            before, chosen = chosen, _cheapest(costs)
+            before, chosen = chosen, _cheapest(costs_given(chosen))
             if np.array_equal(before, chosen):
                 break
-    return _order(min(found, key=lambda each: each[0])[1], offered)
+        found[_order(chosen, offered)] = costs_given(chosen)[np.arange(count), chosen].sum()
+    return sorted(found, key=found.__getitem__)[:MOST_ORDERS]
 
 
 def _cheapest(costs: np.ndarray) -> np.ndarray:
@@ -82,4 +82,5 @@ def _behaviour(steps: Steps, signs: list[int]) -> tuple[np.ndarray, np.ndarray]:
     ]
     lagged = states.T @ after / len(states)
     together = np.stack([states.T @ states / len(states), lagged, lagged.T], axis=-1)
-    return np.arcsinh(alone.T) / 2, together
+    # Roots, since a weak link between two sensors tells nearly as much as a strong one.
+    return np.arcsinh(alone.T) / 2, np.sign(together) * np.sqrt(np.abs(together))

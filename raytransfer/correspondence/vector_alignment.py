@@ -13,7 +13,7 @@ from torch import Tensor
 
 from raytransfer.correspondence.affine_fit import AffineFit, AffineFitter
 from raytransfer.correspondence.moments import Steps
-from raytransfer.correspondence.sensor_order import nearest_order, pair_sensors
+from raytransfer.correspondence.sensor_order import likely_orders, nearest_order
 from raytransfer.tasks.memory import Memory
 
 MOST_STARTS = 128
@@ -32,7 +32,7 @@ def align_vectors(source: Memory, target: Memory, counts: tuple[int, int]) -> li
     turns = _search(own.mapped(*own.whitening()), seen.mapped(*seen.whitening()))
     fits = sorted(map(fitter.from_turn, turns), key=attrgetter("misfit"))
     if seen.states.shape[1] >= own.states.shape[1]:
-        orders = {pair_sensors(own, seen), *(nearest_order(fit.matrix, seen) for fit in fits)}
+        orders = {*likely_orders(own, seen), *(nearest_order(fit.matrix, seen) for fit in fits)}
         reordered = sorted(map(fitter.from_order, sorted(orders)), key=attrgetter("misfit"))
         # With so few numbers to fit they are the more exact, so a near tie goes to them.
         fits = _distinct(reordered, fitter)[: MOST_CANDIDATES // 2] + fits
