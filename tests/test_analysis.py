@@ -6,6 +6,7 @@ from scipy import stats
 import raytransfer as rt
 from raytransfer.analysis import aggregates
 from raytransfer.analysis.metrics import Curve, transfer_metrics
+from raytransfer.analysis.overview_figures import _targets
 from raytransfer.analysis.statistics import Estimate, recovery_of
 from raytransfer.runs.claims import claim
 
@@ -106,3 +107,11 @@ def test_a_transfer_is_measured_against_a_run_from_scratch_on_its_target(tmp_pat
 )
 def test_small_returns_keep_their_digits(estimate, text):
     assert str(estimate) == text
+
+
+def test_every_target_has_its_baseline_when_runs_meet_different_ones():
+    rows = [("a", "lake", 1, 0.0), ("b", "lake", 1, 0.1), ("b", "bird", 0.8, 0.7)]
+    results = pd.DataFrame(rows, columns=["method", "task", "value", "baseline"])
+    dots = _targets(results).axes[0].collections[-1]
+    assert dots.get_label() == "no transfer"
+    assert dots.get_offsets()[:, 0].tolist() == [0.0, 0.7]

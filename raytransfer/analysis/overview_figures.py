@@ -34,11 +34,10 @@ def overview_figures(overview: Overview) -> Iterator[Drawn]:
 
 
 def _series(results: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame, object]]:
-    """Each method, then the first one's baseline."""
-    methods = dict(iter(results.groupby("method", sort=False)))
-    for number, (method, own) in enumerate(methods.items()):
+    """Each method, then each task's baseline, from the first method that met it."""
+    for number, (method, own) in enumerate(results.groupby("method", sort=False)):
         yield wrapped(method, 40), own, PALETTE(number)
-    first = next(iter(methods.values()))
+    first = results[results["method"] == results.groupby("task")["method"].transform("first")]
     yield NO_TRANSFER, first.assign(value=first["baseline"]), GREY
 
 

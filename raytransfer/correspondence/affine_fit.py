@@ -139,11 +139,17 @@ def _cauchy(gaps: Tensor) -> float:
 
 
 def _resemblance(unexplained: Tensor, wanted: Moments) -> float:
-    """Judged by the smooth dynamics and the actions' effects, less what chance explains."""
+    """Judged by the dynamics and the actions' effects, less what chance explains.
+
+    Either dynamics will do: collisions spoil the plain ones, and in a grid every move is a jolt.
+    """
     sizes = [wanted.dynamics[0].numel()] * 2 + [wanted.effects.numel()]
-    smooth, _, effects = unexplained[: sum(sizes)].split(sizes)
-    whole = torch.cat([wanted.dynamics[0], wanted.effects]).norm() + 1e-12
-    return (1 - torch.cat([smooth, effects]).norm() / whole).clamp(min=0).item()
+    *dynamics, effects = unexplained[: sum(sizes)].split(sizes)
+    missed = min(
+        torch.cat([gaps, effects]).norm() / (torch.cat([whole, wanted.effects]).norm() + 1e-12)
+        for gaps, whole in zip(dynamics, wanted.dynamics, strict=True)
+    )
+    return (1 - missed).clamp(min=0).item()
 
 
 def _is_switch(states: Tensor) -> Tensor:

@@ -29,8 +29,8 @@ from raytransfer.runs.folder import Row
 from raytransfer.tasks.memory import Memory
 from raytransfer.tasks.seeds import derive_seed
 
-# Of the selection budget, for each start that nearly ties.
-HEAT_SHARE = 0.1
+# Of the selection budget, for each start that nearly ties. Games must keep most for twin actions.
+FRAME_HEAT_SHARE, VECTOR_HEAT_SHARE = 0.1, 0.2
 TRAIN_RECORDS = f"{CHECKPOINTS}/train"
 CLUTTER = f"{CHECKPOINTS}/clutter"
 
@@ -60,7 +60,8 @@ class Mapping:
         torch.manual_seed(derive_seed(config.seed, "generators"))
         with self.job.progress.stage("Aligning"):
             starts = find_starts(memories, config.correspondence)
-            budget = int(HEAT_SHARE * self.plan.selection_steps) * len(starts)
+            share = FRAME_HEAT_SHARE if memories.target.pixels else VECTOR_HEAT_SHARE
+            budget = int(share * self.plan.selection_steps) * len(starts)
             choice = self._play([start.pair for start in starts], budget, "heats")
         pair, results, clutter = starts[choice.winner]
         if clutter is not None:
