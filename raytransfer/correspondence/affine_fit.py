@@ -149,7 +149,7 @@ def _resemblance(unexplained: Tensor, wanted: Moments) -> float:
         torch.cat([gaps, effects]).norm() / (torch.cat([whole, wanted.effects]).norm() + 1e-12)
         for gaps, whole in zip(dynamics, wanted.dynamics, strict=True)
     )
-    return (1 - missed).clamp(min=0).item()
+    return (1 - missed).clamp(min=0).item() ** 2
 
 
 def _is_switch(states: Tensor) -> Tensor:
