@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from raytransfer.matching.lsm import LatentStructureMatcher
     from raytransfer.tasks.variants.wrapper import Disguise
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Disguise",
     "InputError",

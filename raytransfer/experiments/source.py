@@ -30,14 +30,8 @@ def run_source(plan: SourcePlan, job: Job) -> None:
     folder.update_summary({"observations": asdict(task.layout)})
     # Workers do what needs no agent while it trains, and play its games while F is fitted here.
     random_games = evaluation_games(task, None, config)
-    if "memories" not in folder.summary["stages"]:
-        random_memory = begin(
-            collect,
-            task,
-            None,
-            config.dynamics.memory_steps,
-            derive_seed(config.seed, "random_memory"),
-        )
+    steps, seed = config.dynamics.memory_steps, derive_seed(config.seed, "random_memory")
+    random_memory = begin(collect, task, None, steps, seed)
     folder.stage("dqn", lambda: _make_agent(plan, job))
     q = load_q(folder)
     games = {"score": evaluation_games(task, q, config), "random_score": random_games}
