@@ -1,6 +1,7 @@
 """Time and peak memory. Memory is the proportional set size of all processes, Ray's included."""
 
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,6 +12,7 @@ from typing import Any
 import psutil
 
 ROOT = Path(__file__).parents[1]
+COMMAND = [sys.executable, "-m", "raytransfer"]
 Roots = Callable[[], list[psutil.Process]]
 
 

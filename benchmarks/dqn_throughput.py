@@ -23,7 +23,7 @@ from raytransfer.tasks.rollouts import collect
 
 SETTINGS = DQNConfig(warmup_steps=1_000, replay_steps=20_000, clip_rewards=True)
 PONG = TaskConfig(env="ALE/Pong-v5")
-PEER_SECONDS = 20
+PEER_SECONDS = 12
 # Long enough for replay to fill and wrap around twice.
 OWN_STEPS = 66_000
 

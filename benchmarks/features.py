@@ -43,38 +43,38 @@ def features(scratch: Path, times: int) -> Iterator[Feature]:
             beside,
         )
 
-    steps = 10_000 * times
+    steps = 3_000 * times
     config: dict[str, Any] = {"experiment": "source", "env": "CartPole-v1", "dqn": {"steps": steps}}
     peer = _timed("Stable-Baselines3", peers.train_stable_baselines)
     yield experiment("source", f"{steps:,} DQN steps", config, peer)
 
-    source = scratch / "API/source1"
+    source = scratch / "API/source10"
     vectors = {"experiment": "transfer", "source": str(source), "target": MIXED}
-    config = vectors | {"correspondence": {"memory_steps": (steps := 2_000 * times), "updates": 0}}
+    config = vectors | {"correspondence": {"memory_steps": (steps := 1_000 * times), "updates": 0}}
     yield experiment("vectors", f"{steps:,} steps", config)
 
-    vectors["correspondence"] = {"updates": 0, "shortlist": 2}
-    copies = [_as_another_task(source, number) for number in range(2 * times)]
-    yield experiment("choice", f"{len(copies)} tasks", vectors | {"source": copies})
+    vectors["correspondence"] = {"updates": 0, "shortlist": 1}
+    copies = [_as_another_task(source, number) for number in range(times)]
+    yield experiment("choice", f"{times} task" + "s" * (times > 1), vectors | {"source": copies})
 
     config = vectors | {"experiment": "finetune", "finetune": {"steps": steps}}
     yield experiment("finetune", f"{steps:,} DQN steps", config)
 
-    settings = {"memory_steps": 1_000 * times, "updates": 20 * times, "selection_steps": 0}
+    settings = {"memory_steps": 500 * times, "updates": 10 * times, "selection_steps": 0}
     config = {"experiment": "transfer", "source": "pong", "target": BENT}
-    config |= {"correspondence": settings, "evaluation": {"episodes": 2, "max_steps": 300}}
+    config |= {"correspondence": settings, "evaluation": {"episodes": 2, "max_steps": 150}}
     yield experiment(
         "frames", "{memory_steps:,} steps, {updates} updates".format(**settings), config
     )
 
     family = MAZE | {"vary": {"goal": {"low": 0, "high": 60}, "slip": {"low": 0.0, "high": 0.2}}}
     config = {"experiment": "match", "target": MAZE, "methods": ["auto", "greedy"]}
-    config["source"] = family | {"count": 200 * times}
-    yield experiment("match", f"{200 * times:,} sources", config)
+    config["source"] = family | {"count": 100 * times}
+    yield experiment("match", f"{100 * times:,} sources", config)
 
-    size = f"{100 * times:,} trials"
+    size = f"{20 * times} trials"
     peer = _timed("bare Tune", peers.tune_nothing)
-    yield experiment("sweep", size, TINY | {"tune": {"samples": 100 * times}}, peer)
+    yield experiment("sweep", size, TINY | {"tune": {"samples": 20 * times}}, peer)
 
     sweep = rt.load_run(scratch / f"API/sweep{times}")
     yield Feature(
@@ -87,7 +87,7 @@ def features(scratch: Path, times: int) -> Iterator[Feature]:
         ),
     )
 
-    run, episodes = rt.load_run(scratch / "API/vectors1"), 20 * times
+    run, episodes = rt.load_run(scratch / "API/vectors10"), 10 * times
     yield Feature(
         "evaluate",
         f"{episodes} episodes",

@@ -10,13 +10,13 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from benchmarks.costs import cost, seconds, shell
+from benchmarks.costs import COMMAND, cost, seconds, shell
 from benchmarks.dqn_throughput import on_ray
 from benchmarks.features import Feature, features
 from cluster import local
 
-COMMAND = [sys.executable, "-m", "raytransfer"]
 SUBMIT = [Path(sys.executable).with_name("ray"), "job", "submit", "--working-dir", ".", "--"]
+SIZES = (1, 10)
 COLUMNS = ["Feature", "Size", "API", "Command", "Job", "Beside the API"]
 
 
@@ -41,8 +41,8 @@ def measure(scratch: Path) -> list[dict[str, str]]:
     rows: dict[str, tuple[Feature, dict[str, str]]] = {}
     # With Ray already started, as in a notebook.
     with on_ray():
-        for times in (1, 10):
-            for feature in features(scratch, times):
+        for both in zip(*(features(scratch, times) for times in SIZES), strict=True):
+            for times, feature in zip(SIZES, both, strict=True):
                 out = scratch / "API" / f"{feature.name}{times}"
                 row = {"Feature": feature.name, "Size": feature.size}
                 row["API"] = cost(partial(feature.call, out))
@@ -55,9 +55,7 @@ def measure(scratch: Path) -> list[dict[str, str]]:
             arguments = feature.arguments(scratch / "job" / name)
             job = partial(shell, *SUBMIT, *COMMAND, *arguments, env=env)
             row["Job"] = cost(job, partial(local.processes, scratch / "cluster"))
-    table = [row for _, row in rows.values()]
-    usual, large = table[: len(table) // 2], table[len(table) // 2 :]
-    return [row for both in zip(usual, large, strict=True) for row in both]
+    return [row for _, row in rows.values()]
 
 
 def main() -> None:

@@ -14,6 +14,8 @@ from typing import NamedTuple
 import psutil
 import yaml
 
+from benchmarks.costs import COMMAND, seconds, shell
+
 SMOKE = Path(__file__).parents[1] / "tune_configs/smoke.yaml"
 MAZE = {"env": "raytransfer.envs:Maze-v0"}
 # As little work as a trial can do, so that the rest is Tune's and the run folder's.
@@ -25,6 +27,8 @@ TINY |= {"sweep": {"matching.mu": {"low": 0.1, "high": 0.9}}}
 class Cost(NamedTuple):
     seconds: float
     driver_cpu_seconds: float
+    report_seconds: float
+    """Of the report command afterwards."""
 
 
 def timed(cores: int, config: Path, *overrides: str) -> Cost:
@@ -33,28 +37,28 @@ def timed(cores: int, config: Path, *overrides: str) -> Cost:
     with TemporaryDirectory() as out:
         started = time.perf_counter()
         driver = psutil.Popen(
-            [sys.executable, "-m", "raytransfer", "run", config, *overrides, "--out", out],
+            [*COMMAND, "run", config, *overrides, "--out", out],
             preexec_fn=lambda: os.sched_setaffinity(0, allowed),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
         # Waits without reaping, so that the driver's own times can still be read.
         os.waitid(os.P_PID, driver.pid, os.WEXITED | os.WNOWAIT)
-        cost = Cost(time.perf_counter() - started, sum(driver.cpu_times()[:2]))
+        cost = time.perf_counter() - started, sum(driver.cpu_times()[:2])
         if driver.wait():
             sys.exit(f"the sweep in {config} failed")
-    return cost
+        return Cost(*cost, seconds(lambda: shell(*COMMAND, "report", out)))
 
 
 def main() -> None:
     with TemporaryDirectory() as scratch:
         (tiny := Path(scratch, "tiny.yaml")).write_text(yaml.safe_dump(TINY))
         for count in (100, 1000):
-            seconds, driver = timed(2, tiny, f"tune.samples={count}")
+            whole, driver, report = timed(2, tiny, f"tune.samples={count}")
             print(
-                f"{count:,} nearly empty trials on two cores: {seconds:.0f} s. A trial: "
-                f"{1000 * seconds / count:.0f} ms, and {1000 * driver / count:.0f} ms of the "
-                "driver's CPU",
+                f"{count:,} nearly empty trials on two cores: {whole:.0f} s. A trial: "
+                f"{1000 * whole / count:.0f} ms, and {1000 * driver / count:.0f} ms of the "
+                f"driver's CPU. Their report: {report:.1f} s",
                 flush=True,
             )
     longer = ("seeds=2", "correspondence.updates=1000")
