@@ -87,8 +87,10 @@ class QNetwork(nn.Module):
 
     def shrink(self, frames: Tensor) -> Tensor:
         pool = self.pool
-        if pool == 1 or frames.requires_grad:
-            return functional.avg_pool2d(frames, pool) if pool > 1 else frames
+        if pool == 1:
+            return frames
+        if frames.requires_grad:
+            return functional.avg_pool2d(frames, pool)
         # The same sums in the same order, in a quarter of the time.
         height, width = (side - side % pool for side in frames.shape[-2:])
         first, second, *rest = (

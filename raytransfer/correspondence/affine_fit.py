@@ -42,13 +42,15 @@ class AffineFitter:
         standard = source.mapped((1 / self.spread).diag(), -self.mean / self.spread)
         inflation = (1 + len(source.states) / len(target.states)) ** 0.5
         self.errors = Moments(*(inflation * each for each in standard.errors()))
+        self.source_whitening = source.whitening()
+        self.colouring = torch.linalg.pinv(self.source_whitening[0]) / self.spread
         self.white, self.shift = target.whitening()
         self.whitened = target.mapped(self.white, self.shift)
         self.wanted, self.found = standard.moments(), self.whitened.moments()
 
     def from_turn(self, turn: Tensor) -> AffineFit:
         """Any affine map, from a turn of the whitened target onto the whitened source."""
-        start = turn @ (torch.linalg.pinv(self.source.whitening()[0]) / self.spread)
+        start = turn @ self.colouring
 
         def unpack(numbers: Tensor) -> Affine:
             matrix, offset = numbers.view(-1, start.shape[1]).tensor_split([len(start)])

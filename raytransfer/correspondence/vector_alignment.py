@@ -29,7 +29,7 @@ def align_vectors(source: Memory, target: Memory, counts: tuple[int, int]) -> li
     """The best fit between two random-policy memories with `counts` actions, then near ties."""
     own, seen = Steps.of(source, counts[0]), Steps.of(target, counts[1])
     fitter = AffineFitter(own, seen)
-    turns = _search(own.mapped(*own.whitening()), seen.mapped(*seen.whitening()))
+    turns = _search(own.mapped(*fitter.source_whitening), fitter.whitened)
     fits = sorted(map(fitter.from_turn, turns), key=attrgetter("misfit"))
     if seen.states.shape[1] >= own.states.shape[1]:
         orders = {*likely_orders(own, seen), *(nearest_order(fit.matrix, seen) for fit in fits)}
