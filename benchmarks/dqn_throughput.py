@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from raytransfer.config import DQNConfig, TaskConfig
+from raytransfer.config.schema import DQNConfig, TaskConfig
 from raytransfer.progress import Progress
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.rollouts import collect

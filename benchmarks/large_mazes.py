@@ -7,7 +7,7 @@ import pandas as pd
 
 import raytransfer as rt
 from benchmarks.dqn_throughput import on_ray
-from raytransfer.config_files import load_config
+from raytransfer.config.files import load_config
 
 CONFIG = load_config(Path(__file__).parents[1] / "tune_configs/lsm_large_mazes.yaml").model_dump()
 RATES = (0.15, 0.3, 0.5)

@@ -21,8 +21,9 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from raytransfer import Disguise, Run
-from raytransfer.agents.networks import WIDTH, QNetwork
-from raytransfer.config import DQNConfig
+from raytransfer.agents.dqn.network import QNetwork
+from raytransfer.config.schema import DQNConfig
+from raytransfer.correspondence.vectors.networks import WIDTH
 from raytransfer.tasks.environments import Task
 
 

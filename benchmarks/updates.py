@@ -8,11 +8,16 @@ import time
 import torch
 
 from raytransfer.catalogue import GENERATORS
-from raytransfer.config import FROM_LOSS_DEFAULTS, WARP_DEFAULTS, CorrespondenceConfig, LossConfig
+from raytransfer.config.schema import (
+    FROM_LOSS_DEFAULTS,
+    WARP_DEFAULTS,
+    CorrespondenceConfig,
+    LossConfig,
+)
 from raytransfer.correspondence.learner import Learner, Problem, Worker
 from raytransfer.correspondence.pair import Correspondence
-from raytransfer.experiments.library import Source, find_source
 from raytransfer.hardware import keep_freed_memory
+from raytransfer.sources.library import Source, find_source
 
 
 def seconds_an_update(source: Source, name: str, size: str, device: torch.device) -> float:

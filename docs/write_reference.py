@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from raytransfer import config
 from raytransfer.catalogue import LISTED
+from raytransfer.config import schema as config
 
 PAGE = Path(__file__).with_name("config.md")
 SECTIONS: dict[str, type[BaseModel]] = {

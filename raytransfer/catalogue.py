@@ -51,31 +51,31 @@ VARIANTS = {
 GENERATORS = {
     "fast": {
         "layered": Part(
-            "correspondence.layered:LayeredGenerator",
+            "correspondence.frames.layered:LayeredGenerator",
             "The default: a smooth warp, an appearance map and a residual; linear for vectors.",
         ),
         "warp": Part(
-            "correspondence.generators:WarpGenerator",
+            "correspondence.frames.affine:WarpGenerator",
             "An affine warp, a contrast and a small residual.",
         ),
         "resnet": Part(
-            "correspondence.generators:ResNetGenerator",
+            "correspondence.gan.networks:ResNetGenerator",
             "A residual network that starts from random weights. It cannot move things far.",
         ),
         "rotation": Part(
-            "correspondence.generators:RotationGenerator",
+            "correspondence.gan.networks:RotationGenerator",
             "One learned angle, chosen by loss among many starts.",
         ),
         "resnet_rotation": Part(
-            "correspondence.generators:ResNetRotationGenerator",
+            "correspondence.gan.networks:ResNetRotationGenerator",
             "The residual network, then the learned angle.",
         ),
     },
     "paper": {
-        "resnet": Part("correspondence.paper_networks:PaperResNet", "Six residual blocks."),
-        "rotation": Part("correspondence.paper_networks:PaperRotation", "One learned angle."),
+        "resnet": Part("correspondence.gan.paper_networks:PaperResNet", "Six residual blocks."),
+        "rotation": Part("correspondence.gan.paper_networks:PaperRotation", "One learned angle."),
         "resnet_rotation": Part(
-            "correspondence.paper_networks:PaperResNetRotation", "Nine blocks, then the angle."
+            "correspondence.gan.paper_networks:PaperResNetRotation", "Nine blocks, then the angle."
         ),
     },
 }

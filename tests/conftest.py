@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from raytransfer.config import TaskConfig
-from raytransfer.experiments.library import Source, find_source
+from raytransfer.config.schema import TaskConfig
+from raytransfer.sources.library import Source, find_source
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.rollouts import collect
 

@@ -7,7 +7,7 @@ from conftest import CONFIGS, cli, free_port
 from scipy import stats
 
 import raytransfer as rt
-from raytransfer.config_files import load_config
+from raytransfer.config.files import load_config
 
 ROTATED = CONFIGS / "pong_rotated.yaml"
 TEXT = "experiment: source\nenv: CartPole-v1\ndqn: {learning_rate: 1e-4, steps: 2e4}\n"

@@ -7,11 +7,11 @@ from conftest import make_task
 from scipy import ndimage
 
 from raytransfer import InputError
-from raytransfer.agents.networks import to_arrays
-from raytransfer.config import WARP_DEFAULTS, CorrespondenceConfig, LossConfig
-from raytransfer.correspondence.alignment import IDENTITY, align
+from raytransfer.agents.modules import to_arrays
+from raytransfer.config.schema import WARP_DEFAULTS, CorrespondenceConfig, LossConfig
 from raytransfer.correspondence.batches import gather
 from raytransfer.correspondence.dynamics import Dynamics, dynamics_errors, fit_dynamics
+from raytransfer.correspondence.frames.alignment import IDENTITY, align
 from raytransfer.correspondence.learner import Learner, Problem
 from raytransfer.correspondence.pair import Correspondence
 from raytransfer.correspondence.selection import choose_by_play, clearly_positive

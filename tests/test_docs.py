@@ -13,7 +13,7 @@ from typer.main import get_command
 
 import raytransfer as rt
 from raytransfer.cli import app
-from raytransfer.config_files import load_config
+from raytransfer.config.files import load_config
 
 ROOT = TESTS.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

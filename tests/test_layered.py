@@ -8,18 +8,18 @@ import torch
 from conftest import make_task
 from scipy import ndimage
 
-from raytransfer.agents.networks import QNetwork
+from raytransfer.agents.dqn.network import QNetwork
 from raytransfer.analysis.statistics import RESEMBLES_FROM
-from raytransfer.config import CorrespondenceConfig, LossConfig
-from raytransfer.correspondence.actions import ActionMatch, Rewired, Wiring, match_actions
+from raytransfer.config.schema import CorrespondenceConfig, LossConfig
+from raytransfer.correspondence.actions.effects import ActionMatch, Rewired, Wiring, match_actions
+from raytransfer.correspondence.actions.equivalent import settle_twins
 from raytransfer.correspondence.batches import gather
-from raytransfer.correspondence.completion import Completion
+from raytransfer.correspondence.frames.completion import Completion
+from raytransfer.correspondence.frames.denoising import RestoringLearner
 from raytransfer.correspondence.learner import Problem
-from raytransfer.correspondence.restoring import RestoringLearner
 from raytransfer.correspondence.selection import choose_by_play
 from raytransfer.correspondence.starts import Memories, find_starts, resemblance
-from raytransfer.correspondence.twins import settle_twins
-from raytransfer.correspondence.vector_alignment import align_vectors
+from raytransfer.correspondence.vectors.alignment import align_vectors
 from raytransfer.tasks.rollouts import collect
 
 # Each target action, as Pong's own: idle and FIRE come fourth and second.

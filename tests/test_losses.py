@@ -1,7 +1,7 @@
 import pytest
 from torch import tensor
 
-from raytransfer.config import LossConfig
+from raytransfer.config.schema import LossConfig
 from raytransfer.correspondence import losses
 
 

@@ -6,7 +6,7 @@ from conftest import CONFIGS
 import raytransfer as rt
 from raytransfer.analysis.comparison import compare_methods
 from raytransfer.catalogue import METHODS
-from raytransfer.config import Family
+from raytransfer.config.schema import Family
 from raytransfer.matching.cases import Case, run_case, train_sources
 from raytransfer.matching.families import members
 from raytransfer.matching.features import Basis

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn.functional import avg_pool2d
 
-from raytransfer.agents.networks import QNetwork
+from raytransfer.agents.dqn.network import QNetwork
 
 
 @pytest.mark.parametrize(("shape", "pool"), [((4, 84, 84), 2), ((3, 127, 161), 3)])

@@ -11,14 +11,15 @@ from ray.rllib.algorithms.dqn import DQN
 from toys import Catch
 
 import raytransfer as rt
-from raytransfer.agents.networks import QNetwork, to_arrays
-from raytransfer.config import CorrespondenceConfig, DQNConfig, LossConfig
-from raytransfer.correspondence.alignment import IDENTITY
+from raytransfer.agents.dqn.network import QNetwork
+from raytransfer.agents.modules import to_arrays
+from raytransfer.agents.saved import load_module, save_module
+from raytransfer.config.schema import CorrespondenceConfig, DQNConfig, LossConfig
+from raytransfer.correspondence.frames.alignment import IDENTITY
 from raytransfer.correspondence.learner import Learner, Problem, Worker
 from raytransfer.correspondence.pair import Correspondence
 from raytransfer.distributed.dqn import build_dqn
 from raytransfer.distributed.train import train_on_workers
-from raytransfer.experiments.saved import load_module, save_module
 from raytransfer.runs.claims import claim
 from raytransfer.tasks.rollouts import collect
 

@@ -11,9 +11,9 @@ from ray.rllib.algorithms.dqn import DQNConfig
 from torch import nn
 
 import raytransfer as rt
-from raytransfer.agents.networks import as_policy
+from raytransfer.agents.modules import as_policy
+from raytransfer.agents.saved import load_q, save_module
 from raytransfer.experiments.agent_files import import_agent
-from raytransfer.experiments.saved import load_q, save_module
 from raytransfer.runs.claims import claim
 from raytransfer.tasks.recorded import recorded_memory
 from raytransfer.tasks.rollouts import collect

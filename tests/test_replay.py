@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from conftest import make_task
 
-from raytransfer.agents.replay import ReplayBuffer, n_step_transitions
+from raytransfer.agents.dqn.replay import ReplayBuffer, n_step_transitions
 from raytransfer.tasks.memory import Memory
 from raytransfer.tasks.rollouts import Rollout
 

@@ -9,9 +9,9 @@ from conftest import CONFIGS
 from scipy import stats
 
 import raytransfer as rt
+from raytransfer.agents.saved import load_module
 from raytransfer.analysis.statistics import mean_interval, recovery
 from raytransfer.correspondence.pair import Correspondence
-from raytransfer.experiments.saved import load_module
 from raytransfer.runs.bundled import bundled_sources
 from raytransfer.runs.claims import claim
 from raytransfer.runs.storage import atomic_file

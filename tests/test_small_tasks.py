@@ -7,7 +7,7 @@ from gymnasium.utils.env_checker import check_env
 from sklearn.kernel_approximation import RBFSampler
 
 from raytransfer import InputError
-from raytransfer.config import LearnerConfig, SourceTraining
+from raytransfer.config.schema import LearnerConfig, SourceTraining
 from raytransfer.matching.cases import train_source
 from raytransfer.matching.features import Basis, typical_states
 from raytransfer.matching.q_learning import Rule, new_learner

@@ -5,8 +5,8 @@ import torch
 from conftest import make_task
 
 from raytransfer import InputError
-from raytransfer.agents.networks import QNetwork
-from raytransfer.config import EvaluationConfig
+from raytransfer.agents.dqn.network import QNetwork
+from raytransfer.config.schema import EvaluationConfig
 from raytransfer.tasks.environments import Environments
 from raytransfer.tasks.observations import Layout
 from raytransfer.tasks.rollouts import collect, episode_batches, play

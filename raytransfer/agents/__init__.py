@@ -1,1 +1,1 @@
-"""Q-networks and what DQN needs to train them."""
+"""One interface to every agent, whether we trained it or not."""

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from raytransfer.agents.networks import Normaliser, QNetwork
+from raytransfer.agents.dqn.network import QNetwork
+from raytransfer.agents.normaliser import Normaliser
 
 # A score sums over every place, so each place's weight must move slowly.
 PLACE_SCALE = 0.1

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from raytransfer.agents.networks import Normaliser
+from raytransfer.agents.normaliser import Normaliser
 from raytransfer.correspondence.batches import Batch, gather, sample
 from raytransfer.tasks.memory import Memory
 

@@ -7,14 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from raytransfer.agents.networks import Normaliser
-from raytransfer.correspondence.alignment import warp
+from raytransfer.agents.normaliser import Normaliser
 from raytransfer.correspondence.batches import gather
-from raytransfer.correspondence.rotation import Rotation
 from raytransfer.tasks.memory import Memory
 from raytransfer.tasks.stacks import NewFramesOnly
-
-WIDTH = 16
 
 
 class Generator(nn.Module):
@@ -88,68 +84,13 @@ class Acting(nn.Module):
         return self.generator(states)
 
 
-class WarpGenerator(Generator):
-    """An affine warp, a contrast and a learned residual, started from an alignment."""
-
-    def __init__(self, input_shape: Sequence[int], output_shape: Sequence[int]) -> None:
-        super().__init__(input_shape, output_shape)
-        self.theta = nn.Parameter(torch.eye(2, 3))
-        self.contrast = nn.Parameter(torch.ones(()))
-        # A zero last layer, so that it starts as the warp.
-        last = nn.Conv2d(WIDTH, 4, 1, bias=False)
-        nn.init.zeros_(last.weight)
-        self.residual = _HalfSizeBranch(last)
-
-    def translate(self, frames: Tensor) -> Tensor:
-        # Bicubic, since a second bilinear blur costs the agent small objects such as a ball.
-        frames = warp(frames.transpose(0, 1), self.theta[None], self.size, "bicubic")
-        frames = self.contrast * frames.transpose(0, 1)
-        return frames + self.residual(frames)
-
-
-class ResNetGenerator(Generator):
-    """A residual network that starts from random weights. It cannot move things far."""
-
-    def __init__(self, input_shape: Sequence[int], output_shape: Sequence[int]) -> None:
-        super().__init__(input_shape, output_shape)
-        # Zero, since a skip of one would start at the identity.
-        self.skip = nn.Parameter(torch.zeros(()))
-        last = nn.Conv2d(WIDTH, 4, 1, bias=False)
-        nn.init.normal_(last.weight, std=0.02)
-        self.branch = _HalfSizeBranch(last)
-
-    def translate(self, frames: Tensor) -> Tensor:
-        frames = resized(frames, self.size)
-        return self.skip * frames + self.branch(frames)
-
-
-class RotationGenerator(Generator):
-    """One learned angle, chosen by loss among many starts."""
-
-    def __init__(self, input_shape: Sequence[int], output_shape: Sequence[int]) -> None:
-        super().__init__(input_shape, output_shape)
-        self.rotation = Rotation(self.size)
-
-    def translate(self, frames: Tensor) -> Tensor:
-        return self.rotation(frames)
-
-
-class ResNetRotationGenerator(ResNetGenerator):
-    """The residual network, then the learned angle."""
-
-    def __init__(self, input_shape: Sequence[int], output_shape: Sequence[int]) -> None:
-        super().__init__(input_shape, output_shape)
-        self.rotation = Rotation(self.size)
-
-    def translate(self, frames: Tensor) -> Tensor:
-        return self.rotation(super().translate(frames))
-
-
-class _HalfSizeBranch(nn.Sequential):
+class HalfSizeBranch(nn.Sequential):
     """Down to half size, through `layers`, and up again. No biases: an empty frame stays empty."""
 
+    width = 16
+
     def __init__(self, *layers: nn.Module) -> None:
-        first = nn.Conv2d(1, WIDTH, 6, stride=2, padding=3, bias=False)
+        first = nn.Conv2d(1, self.width, 6, stride=2, padding=3, bias=False)
         super().__init__(first, nn.LeakyReLU(0.2, inplace=True), *layers)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -157,9 +98,3 @@ class _HalfSizeBranch(nn.Sequential):
         height, width = frames.shape[2:]
         full = functional.pixel_shuffle(super().forward(frames), 2)
         return full[..., 1 : height + 1, 1 : width + 1]
-
-
-def resized(images: Tensor, size: Sequence[int]) -> Tensor:
-    if images.shape[2:] == tuple(size):
-        return images
-    return functional.interpolate(images, tuple(size), mode="bilinear")

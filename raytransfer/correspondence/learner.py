@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from raytransfer.config import CorrespondenceConfig, LossConfig
+from raytransfer.config.schema import CorrespondenceConfig, LossConfig
 from raytransfer.correspondence import losses
 from raytransfer.correspondence.batches import CPU, Batch, sample
 from raytransfer.correspondence.discriminators import PatchDiscriminator, swap_with_pool
+from raytransfer.correspondence.gan.paper_networks import HALF_RANGE, PaperPatchGAN
 from raytransfer.correspondence.pair import Correspondence
-from raytransfer.correspondence.paper_networks import HALF_RANGE, PaperPatchGAN
-from raytransfer.correspondence.vectors import VectorDiscriminator
+from raytransfer.correspondence.vectors.networks import VectorDiscriminator
 from raytransfer.tasks.memory import Memory
 
 REPORT_EVERY = 10

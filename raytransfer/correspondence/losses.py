@@ -8,7 +8,7 @@ from collections.abc import Callable
 from torch import Tensor
 from torch.nn.functional import l1_loss
 
-from raytransfer.config import LossConfig
+from raytransfer.config.schema import LossConfig
 
 
 def discriminator_loss(real_scores: Tensor, fake_scores: Tensor) -> Tensor:

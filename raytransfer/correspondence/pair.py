@@ -8,10 +8,10 @@ import torch
 from torch import nn
 
 from raytransfer.catalogue import GENERATORS, find
-from raytransfer.correspondence.actions import Rewired, Wiring
-from raytransfer.correspondence.alignment import Alignment, invert
+from raytransfer.correspondence.actions.effects import Rewired, Wiring
+from raytransfer.correspondence.frames.alignment import Alignment, invert
+from raytransfer.correspondence.gan.rotation import STARTS, Rotation
 from raytransfer.correspondence.generators import Acting, Generator
-from raytransfer.correspondence.rotation import STARTS, Rotation
 from raytransfer.tasks.memory import Memory
 
 

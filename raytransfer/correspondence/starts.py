@@ -5,14 +5,14 @@ from typing import Any, NamedTuple, cast
 
 from torch import Tensor
 
-from raytransfer.config import CorrespondenceConfig
-from raytransfer.correspondence.actions import match_actions
-from raytransfer.correspondence.affine_fit import AffineFit
-from raytransfer.correspondence.alignment import IDENTITY, align
-from raytransfer.correspondence.layered_start import complete, find_candidates
+from raytransfer.config.schema import CorrespondenceConfig
+from raytransfer.correspondence.actions.effects import match_actions
+from raytransfer.correspondence.frames.alignment import IDENTITY, align
+from raytransfer.correspondence.frames.layered_start import complete, find_candidates
 from raytransfer.correspondence.pair import Correspondence
-from raytransfer.correspondence.vector_alignment import align_vectors
-from raytransfer.correspondence.vectors import VectorGenerator
+from raytransfer.correspondence.vectors.affine_fit import AffineFit
+from raytransfer.correspondence.vectors.alignment import align_vectors
+from raytransfer.correspondence.vectors.networks import VectorGenerator
 from raytransfer.tasks.memory import Memory
 
 

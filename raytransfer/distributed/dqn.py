@@ -14,9 +14,10 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from raytransfer.agents.networks import QNetwork, to_arrays
-from raytransfer.agents.replay import ReplayBuffer
-from raytransfer.config import DQNConfig
+from raytransfer.agents.dqn.network import QNetwork
+from raytransfer.agents.dqn.replay import ReplayBuffer
+from raytransfer.agents.modules import to_arrays
+from raytransfer.config.schema import DQNConfig
 from raytransfer.distributed.rllib_parts import Fragment, MemoryRunner, QLearner, QModule
 from raytransfer.distributed.runtime import has_gpu, in_worker
 from raytransfer.errors import DivergedError

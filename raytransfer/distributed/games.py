@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import ray
 from torch import nn
 
-from raytransfer.agents.networks import as_policy, is_large
-from raytransfer.config import EvaluationConfig
+from raytransfer.agents.modules import as_policy, is_large
+from raytransfer.config.schema import EvaluationConfig
 from raytransfer.distributed.runtime import in_worker
 from raytransfer.hardware import keep_freed_memory
 from raytransfer.tasks.environments import Task

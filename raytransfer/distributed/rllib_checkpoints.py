@@ -8,7 +8,7 @@ from ray.rllib.core.models.torch.encoder import TorchCNNEncoder, TorchMLPEncoder
 from ray.rllib.core.rl_module.rl_module import RLModule
 from torch import nn
 
-from raytransfer.agents.imported import ChannelsLast, Dueling
+from raytransfer.agents.importers.imported import ChannelsLast, Dueling
 from raytransfer.errors import InputError
 
 

@@ -17,8 +17,9 @@ from ray.rllib.env import INPUT_ENV_SPACES
 from ray.rllib.env.env_runner import EnvRunner
 from torch import Tensor
 
-from raytransfer.agents.augmentation import Augmenter
-from raytransfer.agents.networks import QNetwork, as_policy, load_arrays
+from raytransfer.agents.dqn.augmentation import Augmenter
+from raytransfer.agents.dqn.network import QNetwork
+from raytransfer.agents.modules import as_policy, load_arrays
 from raytransfer.distributed.runtime import node_name
 from raytransfer.hardware import keep_freed_memory, mixed_precision
 from raytransfer.tasks.environments import Task

@@ -17,12 +17,12 @@ from ray.tune.logger import JsonLoggerCallback, TBXLoggerCallback
 from ray.tune.result import AUTO_RESULT_KEYS
 from ray.tune.schedulers import ASHAScheduler
 
-from raytransfer.config import TuneConfig
+from raytransfer.config.schema import TuneConfig
+from raytransfer.config.sweeps import Needs, Point, most_needed
 from raytransfer.distributed.cluster import capacity
 from raytransfer.distributed.storage import RETRIES, ray_storage
 from raytransfer.runs.folder import Row, trial_name
 from raytransfer.runs.storage import Place
-from raytransfer.sweeps import Needs, Point, most_needed
 
 Work = Callable[[int, Callable[[Row], None]], None]
 """Does the trial of this number. A report with `status` tells how it stands."""

@@ -9,8 +9,8 @@ from zipfile import BadZipFile, ZipFile
 import torch
 from torch import nn
 
-from raytransfer.agents import stable_baselines
-from raytransfer.agents.imported import ImportedQ, call, is_callable
+from raytransfer.agents.importers import stable_baselines
+from raytransfer.agents.importers.imported import ImportedQ, call, is_callable
 from raytransfer.errors import InputError
 from raytransfer.runs.storage import place
 from raytransfer.tasks.environments import Task

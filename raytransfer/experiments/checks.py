@@ -8,14 +8,14 @@ from typing import Any, TypeAlias
 
 import torch
 
-from raytransfer.config import Config, MatchExperiment, SourceExperiment
-from raytransfer.config_files import ConfigLike, load_config
+from raytransfer.config.files import ConfigLike, load_config
+from raytransfer.config.schema import Config, MatchExperiment, SourceExperiment
+from raytransfer.config.sweeps import Sweep
 from raytransfer.errors import InputError
 from raytransfer.experiments.planner import Planner
-from raytransfer.experiments.sweep_plan import SweepPlan, TrialPlan
+from raytransfer.experiments.sweep.plan import SweepPlan, TrialPlan
 from raytransfer.runs.claims import check_usable
 from raytransfer.runs.storage import Place, place
-from raytransfer.sweeps import Sweep
 
 Plan: TypeAlias = "TrialPlan | SweepPlan"
 # Each worker is a process of about half a gigabyte.
@@ -87,7 +87,7 @@ def _plan(config: Config, planner: Planner, source_seed: int) -> TrialPlan:
     if not isinstance(config, MatchExperiment):
         return planner.transfer(config, source_seed)
     # Numba and scikit-learn would add a second or two to the other kinds.
-    from raytransfer.experiments.match_plan import plan_match
+    from raytransfer.experiments.match.plan import plan_match
 
     return plan_match(config)
 

@@ -7,21 +7,21 @@ from typing import Any
 
 import torch
 
-from raytransfer.agents.networks import as_policy
+from raytransfer.agents.modules import as_policy
+from raytransfer.agents.saved import load_memory, load_q, save_module
 from raytransfer.analysis.statistics import RESEMBLES_FROM
-from raytransfer.config import TaskConfig
+from raytransfer.config.schema import TaskConfig
 from raytransfer.correspondence.selection import choose_by_play
 from raytransfer.correspondence.starts import resemblance
 from raytransfer.distributed.batches import map_batches, tune_batches
 from raytransfer.experiments.jobs import Job
-from raytransfer.experiments.library import PackedSource, Source
 from raytransfer.experiments.mapping import Mapping
 from raytransfer.experiments.plans import TransferPlan
 from raytransfer.experiments.replay import acting_network, networks
-from raytransfer.experiments.saved import load_memory, load_q, save_module
 from raytransfer.hardware import keep_freed_memory
 from raytransfer.progress import Progress
 from raytransfer.runs.folder import Row, RunFolder
+from raytransfer.sources.library import PackedSource, Source
 from raytransfer.tasks.memory import Memory
 from raytransfer.tasks.seeds import derive_seed
 

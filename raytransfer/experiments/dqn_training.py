@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from raytransfer.agents.networks import QNetwork
+from raytransfer.agents.dqn.network import QNetwork
+from raytransfer.agents.saved import save_module
 from raytransfer.analysis.statistics import return_text
-from raytransfer.config import DQNConfig, Experiment
+from raytransfer.config.schema import DQNConfig, Experiment
 from raytransfer.distributed.dqn import FlatDQN, build_dqn
 from raytransfer.distributed.games import Games
-from raytransfer.experiments.checkpoints import Order, pausing_on_signal
 from raytransfer.experiments.jobs import Job
-from raytransfer.experiments.saved import save_module
+from raytransfer.runs.checkpoints import Order, pausing_on_signal
 from raytransfer.runs.folder import Row
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.rollouts import collect

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from raytransfer.experiments.checkpoints import PAUSE
 from raytransfer.experiments.checks import Plan
 from raytransfer.experiments.jobs import Job
-from raytransfer.experiments.library import PackedSource, Source
 from raytransfer.experiments.plans import SourcePlan, TransferPlan
-from raytransfer.experiments.sweep_plan import SweepPlan, TrialPlan
+from raytransfer.experiments.sweep.plan import SweepPlan, TrialPlan
 from raytransfer.progress import Progress
+from raytransfer.runs.checkpoints import PAUSE
 from raytransfer.runs.folder import RunFolder
+from raytransfer.sources.library import PackedSource, Source
 
 
 def execute(plan: Plan, folder: RunFolder, progress: Progress) -> None:
@@ -17,7 +17,7 @@ def execute(plan: Plan, folder: RunFolder, progress: Progress) -> None:
     folder.remove(PAUSE)
     with job.attempt():
         if isinstance(plan, SweepPlan):
-            from raytransfer.experiments.sweep import run_sweep
+            from raytransfer.experiments.sweep.run import run_sweep
 
             run_sweep(plan, job)
         else:
@@ -30,7 +30,7 @@ def prepare(plan: TrialPlan, job: Job) -> Any:
         return None
     if isinstance(plan, TransferPlan):
         return load_sources(plan, job, "sources" if plan.chooses else "source")
-    from raytransfer.experiments.match_library import build_library
+    from raytransfer.experiments.match.library import build_library
 
     trained = {
         name: _train_first(source, job, f"sources/{number}")
@@ -60,7 +60,7 @@ def learn(plan: TrialPlan, prepared: Any, job: Job) -> None:
 
         run_source(plan, job)
     elif not isinstance(plan, TransferPlan):
-        from raytransfer.experiments.match import run_match
+        from raytransfer.experiments.match.run import run_match
 
         run_match(plan, prepared, job.folder, job.progress)
     elif plan.finetune:

@@ -7,21 +7,22 @@ from typing import Any, cast
 import numpy as np
 from torch import nn
 
-from raytransfer.agents.networks import QNetwork, as_policy
-from raytransfer.config import FinetuneConfig
+from raytransfer.agents.dqn.network import QNetwork
+from raytransfer.agents.modules import as_policy
+from raytransfer.agents.saved import load_module
+from raytransfer.config.schema import FinetuneConfig
 from raytransfer.correspondence.generators import Acting
 from raytransfer.correspondence.pair import Correspondence
 from raytransfer.distributed.dqn import FlatDQN
 from raytransfer.experiments.dqn_training import DQNTraining
 from raytransfer.experiments.groundwork import lazy_memory
 from raytransfer.experiments.jobs import Job
-from raytransfer.experiments.library import Source
 from raytransfer.experiments.mapping import Mapping
 from raytransfer.experiments.plans import TransferPlan
-from raytransfer.experiments.saved import load_module
 from raytransfer.experiments.scores import evaluation_games, score
 from raytransfer.experiments.transfer import measured
 from raytransfer.runs.folder import Row
+from raytransfer.sources.library import Source
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.rollouts import play
 from raytransfer.tasks.seeds import derive_seed

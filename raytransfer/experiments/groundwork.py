@@ -9,9 +9,9 @@ from torch import nn
 
 from raytransfer.distributed.games import begin
 from raytransfer.experiments.jobs import Job
-from raytransfer.experiments.library import Source
 from raytransfer.experiments.plans import SourcePlan, TransferPlan
 from raytransfer.experiments.scores import evaluation_games
+from raytransfer.sources.library import Source
 from raytransfer.tasks.memory import Memory
 from raytransfer.tasks.recorded import recorded_memory
 from raytransfer.tasks.rollouts import collect

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
-from raytransfer.config import Experiment
+from raytransfer.config.schema import Experiment
 from raytransfer.distributed.runtime import node_name
-from raytransfer.experiments.checkpoints import CHECKPOINTS, Checkpoints
 from raytransfer.progress import Progress
+from raytransfer.runs.checkpoints import CHECKPOINTS, Checkpoints
 from raytransfer.runs.claims import open_or_create
 from raytransfer.runs.folder import Row, RunFolder
 

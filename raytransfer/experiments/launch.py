@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from raytransfer.config_files import ConfigLike
+from raytransfer.config.files import ConfigLike
 from raytransfer.experiments.checks import check_cluster, check_locally, cluster_address, written
 from raytransfer.experiments.results import Run
 from raytransfer.hardware import keep_freed_memory, torch_threads

@@ -8,24 +8,24 @@ from typing import Any
 import numpy as np
 import torch
 
-from raytransfer.agents.networks import as_policy
-from raytransfer.correspondence.actions import match_actions
+from raytransfer.agents.modules import as_policy
+from raytransfer.agents.saved import load_module, save_module
+from raytransfer.correspondence.actions.effects import match_actions
+from raytransfer.correspondence.actions.equivalent import settle_twins
+from raytransfer.correspondence.frames.denoising import restores, round_trip_error
 from raytransfer.correspondence.learner import Problem, Worker
 from raytransfer.correspondence.pair import Correspondence
-from raytransfer.correspondence.restoring import restores, round_trip_error
 from raytransfer.correspondence.selection import Choice, choose_by_play
 from raytransfer.correspondence.starts import Memories, find_starts
-from raytransfer.correspondence.twins import settle_twins
 from raytransfer.distributed.cluster import capacity
 from raytransfer.distributed.runtime import has_gpu, in_worker
 from raytransfer.errors import DivergedError
-from raytransfer.experiments.checkpoints import CHECKPOINTS, pausing_on_signal
 from raytransfer.experiments.jobs import Job
-from raytransfer.experiments.library import Source
 from raytransfer.experiments.mapping_loop import MappingLoop
 from raytransfer.experiments.plans import TransferPlan
-from raytransfer.experiments.saved import load_module, save_module
+from raytransfer.runs.checkpoints import CHECKPOINTS, pausing_on_signal
 from raytransfer.runs.folder import Row
+from raytransfer.sources.library import Source
 from raytransfer.tasks.memory import Memory
 from raytransfer.tasks.seeds import derive_seed
 

@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raytransfer.agents.networks import as_policy
-from raytransfer.config import TargetExperiment
+from raytransfer.agents.modules import as_policy
+from raytransfer.agents.saved import save_module
+from raytransfer.config.schema import TargetExperiment
 from raytransfer.correspondence.batches import gather
+from raytransfer.correspondence.frames.denoising import RestoringLearner, restores
 from raytransfer.correspondence.learner import Learner, Problem, Worker
 from raytransfer.correspondence.pair import Correspondence
-from raytransfer.correspondence.restoring import RestoringLearner, restores
-from raytransfer.experiments.checkpoints import Checkpoints, Order
-from raytransfer.experiments.saved import save_module
+from raytransfer.runs.checkpoints import Checkpoints, Order
 from raytransfer.runs.folder import Row
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.rollouts import Rollout

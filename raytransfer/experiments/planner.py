@@ -5,8 +5,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
-from raytransfer.agents.imported import ImportedQ
-from raytransfer.config import (
+from raytransfer.agents.importers.imported import ImportedQ
+from raytransfer.agents.saved import load_q
+from raytransfer.config.schema import (
     ATARI_DQN_DEFAULTS,
     FROM_LOSS_DEFAULTS,
     TRANSFERRED_DQN_DEFAULTS,
@@ -27,10 +28,9 @@ from raytransfer.config import (
 from raytransfer.correspondence.pair import find_generator
 from raytransfer.errors import InputError
 from raytransfer.experiments.agent_files import import_agent
-from raytransfer.experiments.library import Source, find_source
 from raytransfer.experiments.plans import SourcePlan, TransferPlan, check_memory, replay_bytes
-from raytransfer.experiments.saved import load_q
 from raytransfer.runs.folder import RunFolder
+from raytransfer.sources.library import Source, find_source
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.recorded import RecordedTask, recorded_memory
 

@@ -4,12 +4,12 @@ import math
 import os
 from dataclasses import dataclass, field
 
-from raytransfer.agents.imported import ImportedQ
-from raytransfer.agents.networks import QNetwork
-from raytransfer.config import DQNConfig, FinetuneConfig, SourceExperiment, TargetExperiment
+from raytransfer.agents.dqn.network import QNetwork
+from raytransfer.agents.importers.imported import ImportedQ
+from raytransfer.config.schema import DQNConfig, FinetuneConfig, SourceExperiment, TargetExperiment
+from raytransfer.config.sweeps import Needs
 from raytransfer.errors import InputError
 from raytransfer.runs.folder import RunFolder
-from raytransfer.sweeps import Needs
 from raytransfer.tasks.environments import Task
 
 

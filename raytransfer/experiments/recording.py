@@ -6,8 +6,8 @@ from contextlib import closing
 import numpy as np
 from torch import nn
 
-from raytransfer.agents.networks import as_policy
-from raytransfer.config import EvaluationConfig
+from raytransfer.agents.modules import as_policy
+from raytransfer.config.schema import EvaluationConfig
 from raytransfer.correspondence.pair import Correspondence
 from raytransfer.errors import InputError
 from raytransfer.tasks.environments import Task

@@ -9,14 +9,14 @@ import gymnasium as gym
 import numpy as np
 from torch import nn
 
-from raytransfer.agents.networks import as_policy
+from raytransfer.agents.modules import as_policy
+from raytransfer.agents.saved import load_module, load_q
 from raytransfer.analysis.animation import episode_gif
 from raytransfer.analysis.statistics import Estimate, mean_interval
-from raytransfer.config import EvaluationConfig, TaskConfig
+from raytransfer.config.schema import EvaluationConfig, TaskConfig
 from raytransfer.correspondence.pair import Correspondence
 from raytransfer.errors import InputError
 from raytransfer.experiments.recording import record_episode
-from raytransfer.experiments.saved import load_module, load_q
 from raytransfer.hardware import keep_freed_memory, torch_threads
 from raytransfer.runs.folder import RunFolder
 from raytransfer.runs.storage import write_atomically

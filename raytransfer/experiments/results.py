@@ -63,7 +63,7 @@ class Run(RunFolder):
         return self.path / "report"
 
     def _replay(self) -> ModuleType:
-        name = "match_replay" if self.config["experiment"] == "match" else "replay"
+        name = "match.replay" if self.config["experiment"] == "match" else "replay"
         return import_module(f"raytransfer.experiments.{name}")
 
     def __repr__(self) -> str:

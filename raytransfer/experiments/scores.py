@@ -5,7 +5,7 @@ from typing import Any
 from torch import nn
 
 from raytransfer.analysis.statistics import mean_interval, return_text
-from raytransfer.config import Experiment
+from raytransfer.config.schema import Experiment
 from raytransfer.distributed.games import Games
 from raytransfer.progress import Progress
 from raytransfer.tasks.environments import Task

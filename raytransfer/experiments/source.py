@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from raytransfer.agents.networks import as_policy
+from raytransfer.agents.modules import as_policy
+from raytransfer.agents.saved import load_memory, load_q, save_module
 from raytransfer.correspondence.dynamics import (
     Dynamics,
     dynamics_errors,
@@ -16,7 +17,6 @@ from raytransfer.correspondence.dynamics import (
 from raytransfer.distributed.games import begin
 from raytransfer.experiments.jobs import Job
 from raytransfer.experiments.plans import SourcePlan
-from raytransfer.experiments.saved import load_memory, load_q, save_module
 from raytransfer.experiments.scores import evaluation_games, score
 from raytransfer.progress import Progress
 from raytransfer.runs.folder import RunFolder

@@ -4,20 +4,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 
+from raytransfer.agents.saved import load_module, save_module
 from raytransfer.analysis.statistics import recovery_of
 from raytransfer.correspondence.pair import Correspondence
 from raytransfer.distributed.games import Games
 from raytransfer.experiments.choice import choose_source
 from raytransfer.experiments.groundwork import baselines, lazy_memory
 from raytransfer.experiments.jobs import Job
-from raytransfer.experiments.library import PackedSource, Source
 from raytransfer.experiments.mapping import Mapping
 from raytransfer.experiments.plans import TransferPlan
 from raytransfer.experiments.recording import record_episode
 from raytransfer.experiments.replay import acting_network, networks
-from raytransfer.experiments.saved import load_module, save_module
 from raytransfer.experiments.scores import evaluation_games, score, score_entries
 from raytransfer.runs.folder import RunFolder
+from raytransfer.sources.library import PackedSource, Source
 from raytransfer.tasks.seeds import derive_seed
 
 

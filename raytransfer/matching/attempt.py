@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from raytransfer.config import MatchingConfig
+from raytransfer.config.schema import MatchingConfig
 from raytransfer.matching.library import Library
 from raytransfer.matching.q_learning import NO_LIMIT, Episodes, Learner
 

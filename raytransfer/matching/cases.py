@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from raytransfer.config import LearnerConfig, MatchExperiment, SourceTraining
+from raytransfer.config.schema import LearnerConfig, MatchExperiment, SourceTraining
 from raytransfer.errors import InputError
 from raytransfer.matching.attempt import Attempt
 from raytransfer.matching.features import Basis

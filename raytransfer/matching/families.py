@@ -3,9 +3,9 @@
 import itertools
 import math
 
-from raytransfer.config import Family, Range, TaskConfig
+from raytransfer.config.schema import Family, Range, TaskConfig
+from raytransfer.config.sweeps import draw
 from raytransfer.errors import InputError
-from raytransfer.sweeps import draw
 from raytransfer.tasks.environments import Task
 
 MOST_TASKS = 200_000

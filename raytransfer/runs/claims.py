@@ -12,11 +12,12 @@ from typing import Any
 import yaml
 
 import raytransfer
-from raytransfer.config import EXPERIMENTS
+from raytransfer.config.schema import EXPERIMENTS
 from raytransfer.errors import InputError
 from raytransfer.runs.folder import FORMAT, RunFolder, dotted
 from raytransfer.runs.locks import LOCK, locked
 from raytransfer.runs.storage import PARTIAL_SUFFIX, Place, place, remove, write_atomically
+from raytransfer.runs.trust import Trust
 
 LIBRARIES = ("ray", "torch", "gymnasium", "ale-py", "numpy", "scikit-learn")
 LOG = "ray.log"
@@ -65,7 +66,7 @@ def open_or_create(path: Place, config: dict[str, Any]) -> RunFolder:
         created = datetime.now(UTC).isoformat(timespec="seconds")
         manifest = {"format": FORMAT, "created": created, "versions": _versions(), "config": config}
         write_atomically(path / "run.json", json.dumps(manifest, indent=1) + "\n")
-    folder = RunFolder(path, PATIENCE_SECONDS)
+    folder = RunFolder(path, PATIENCE_SECONDS, Trust.of(config))
     _refuse_other_config(folder, config)
     if not folder.has("config.yaml"):
         folder.write("config.yaml", yaml.safe_dump(config, sort_keys=False))

@@ -18,6 +18,7 @@ import safetensors.numpy
 
 from raytransfer.errors import InputError
 from raytransfer.runs.storage import Place, place, remove, write_atomically
+from raytransfer.runs.trust import Trust
 
 FORMAT = 1
 TEXT_COLUMNS = ("target", "task", "method", "source", "node")
@@ -34,8 +35,8 @@ class RunFolder:
     Storage that has gone away is waited for, up to `patience` seconds each time.
     """
 
-    def __init__(self, path: str | Place, patience: float = 0) -> None:
-        self.path, self.patience = place(path), 0.0
+    def __init__(self, path: str | Place, patience: float = 0, trust: Trust = Trust()) -> None:
+        self.path, self.patience, self.trust = place(path), 0.0, trust
         if not self._is_there():
             raise InputError(f"{path} is not a run folder: it has no run.json")
         self.patience = patience
@@ -76,7 +77,7 @@ class RunFolder:
 
     def trial(self, number: int) -> Any:
         """One trial of a sweep, which is a run of its own."""
-        return type(self)(self.path / trial_name(number))
+        return type(self)(self.path / trial_name(number), trust=self.trust)
 
     def trials(self) -> pd.DataFrame:
         """A row for each trial: its config in dotted keys, its results and its node."""

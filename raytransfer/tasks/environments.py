@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from pydantic import ValidationError
 
-from raytransfer.config import TaskConfig
+from raytransfer.config.schema import TaskConfig
 from raytransfer.errors import InputError
 from raytransfer.tasks.atari import make_atari
 from raytransfer.tasks.observations import Layout

@@ -7,7 +7,7 @@ from zipfile import BadZipFile
 import gymnasium as gym
 import numpy as np
 
-from raytransfer.config import MOST_MEMORY_STEPS, TargetConfig
+from raytransfer.config.schema import MOST_MEMORY_STEPS, TargetConfig
 from raytransfer.errors import InputError
 from raytransfer.runs.storage import place
 from raytransfer.tasks.environments import Step, Task

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raytransfer.config import EvaluationConfig
+from raytransfer.config.schema import EvaluationConfig
 from raytransfer.tasks.environments import Environments, Step, Task
 from raytransfer.tasks.memory import Memory, Recorder
 from raytransfer.tasks.seeds import derive_seed

@@ -1,0 +1,34 @@
+"""What every agent offers, whoever trained it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+from torch import Tensor, nn
+
+
+class Agent(nn.Module):
+    """A module from a batch of states to a preference for each action; it takes the highest.
+
+    Preferences are action values, logits, or for an agent that only names its action, one-hot.
+    States are in the form of `tasks.observations.Layout`, as floats.
+    """
+
+    arguments: dict[str, Any]
+    """Plain data that, with its weights, builds it again."""
+    gives_values = True
+    """Whether preferences are action values, and so also say how good a state is."""
+    differentiable = True
+    """Whether gradients reach its input, as the Q loss needs."""
+
+    def __init__(self, state_shape: Sequence[int], action_space: gym.spaces.Discrete) -> None:
+        super().__init__()
+        self.state_shape, self.action_space = tuple(state_shape), action_space
+
+    @property
+    def actions(self) -> int:
+        return int(self.action_space.n)
+
+    def forward(self, states: Tensor) -> Tensor:
+        """From (batch, *state_shape) to (batch, actions)."""
+        raise NotImplementedError

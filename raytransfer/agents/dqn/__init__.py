@@ -1,0 +1,1 @@
+"""The Q-network that we train, its replay and its augmentation."""

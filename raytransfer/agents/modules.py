@@ -1,0 +1,37 @@
+"""Torch modules as NumPy arrays and NumPy functions."""
+
+from copy import deepcopy
+
+import numpy as np
+import torch
+from torch import nn
+
+from raytransfer.tasks.rollouts import Policy
+
+# Smaller networks act faster on a CPU than their states reach a GPU.
+LARGE_FROM = 3_000_000
+
+
+def to_arrays(module: nn.Module) -> dict[str, np.ndarray]:
+    """A module's weights, as they travel and are stored."""
+    return {name: tensor.cpu().numpy().copy() for name, tensor in module.state_dict().items()}
+
+
+def load_arrays(module: nn.Module, weights: dict[str, np.ndarray]) -> None:
+    module.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+
+
+def is_large(module: nn.Module) -> bool:
+    return sum(parameter.numel() for parameter in module.parameters()) >= LARGE_FROM
+
+
+def as_policy(module: nn.Module) -> Policy:
+    """A CPU module as a function of NumPy states."""
+    device = "cuda" if torch.cuda.is_available() and is_large(module) else "cpu"
+    module = module if device == "cpu" else deepcopy(module).to(device)
+
+    def policy(states: np.ndarray) -> np.ndarray:
+        with torch.inference_mode():
+            return module(torch.from_numpy(states.astype(np.float32)).to(device)).cpu().numpy()
+
+    return policy

@@ -1,0 +1,383 @@
+"""Every key of an experiment, with its default and its limits."""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    JsonValue,
+    Tag,
+    model_validator,
+)
+
+Probability = Annotated[float, Field(ge=0, le=1)]
+Weight = Annotated[float, Field(ge=0)]
+Device = Literal["auto", "cpu", "cuda"]
+# Tags make an error speak of the one form that was written, not of every form allowed.
+Name = Annotated[str, Tag("<name>")]
+NAME_OR_SECTION = Discriminator(lambda value: "<name>" if isinstance(value, str) else "<section>")
+ONE_OR_LIST = Discriminator(lambda value: "<list>" if isinstance(value, list | tuple) else "<one>")
+# Left out of a saved config unless it is used.
+IF_GIVEN = Field(exclude_if=lambda value: not value)
+T = TypeVar("T")
+MOST_MEMORY_STEPS = 200_000
+OneOrMore = Annotated[
+    list[T],
+    Field(min_length=1),
+    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
+]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class TaskConfig(Section):
+    env: str
+    """A Gymnasium id, or `module:Id`."""
+    env_kwargs: dict[str, JsonValue] = {}
+    """Arguments of the environment."""
+    variants: list[dict[str, JsonValue]] = []
+    """Changes to observations or actions, applied in order, such as `{rotate: 90}`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _id_alone(cls, value: Any) -> Any:
+        return {"env": value} if isinstance(value, str) else value
+
+
+class SourceConfig(TaskConfig):
+    q: Annotated[str | None, IF_GIVEN] = None
+    """Your own agent, in place of training one: a saved file or folder, or `module:callable`."""
+    allow_pickle: Annotated[bool, IF_GIVEN] = False
+    """Let `q` be unpickled, which runs any code in it."""
+
+
+class TargetConfig(TaskConfig):
+    env: str = ""
+    """A Gymnasium id, or `module:Id`. With `transitions` it may be left out."""
+    transitions: Annotated[str | None, IF_GIVEN] = None
+    """A .npz file of recorded steps to learn from, in place of random play."""
+
+    @model_validator(mode="after")
+    def _has_steps(self) -> "TargetConfig":
+        if not self.env and (self.env_kwargs or self.variants or not self.transitions):
+            raise ValueError("should have an env, or transitions alone")
+        return self
+
+
+class DQNConfig(Section):
+    steps: int = Field(default=600_000, ge=1)
+    """The most environment steps to train for."""
+    stop_score: float | None = None
+    """Stop once the mean of the latest training episodes reaches this."""
+    runners: int = Field(default=1, ge=1, le=1024)
+    """Remote EnvRunners, a CPU each. A sweep's trial runs a single one itself."""
+    envs_per_runner: int = Field(default=16, ge=1, le=1024)
+    """Environments that a runner steps as one batch."""
+    fragment_length: int = Field(default=32, ge=1, le=4096)
+    """Steps that each environment takes between weight updates of its runner."""
+    replay_steps: int = Field(default=100_000, ge=1)
+    """Size of the replay buffer."""
+    warmup_steps: int = Field(default=4_000, ge=0)
+    """Steps before the first update."""
+    batch_size: int = Field(default=64, ge=1, le=8192)
+    """Transitions in an update."""
+    steps_per_update: float = Field(default=16, gt=0)
+    """Environment steps for each update."""
+    n_step: int = Field(default=5, ge=1, le=100)
+    """Rewards summed before bootstrapping."""
+    discount: Probability = 0.99
+    """Discount factor."""
+    learning_rate: float = Field(default=1e-3, gt=0)
+    """Adam's rate at the start. It falls linearly to a tenth at `steps`."""
+    target_update_steps: int = Field(default=1_600, ge=1)
+    """Environment steps between copies to the target network."""
+    explore_steps: int = Field(default=20_000, ge=0)
+    """Steps over which the chance of a random action falls from 1 to `explore_prob`."""
+    explore_prob: Probability = 0.04
+    """Chance of a random action after `explore_steps`."""
+    augmentation: float = Field(default=1, ge=0, le=1.5)
+    """Strength of the blur, shift, contrast and noise added to training frames."""
+    clip_rewards: bool = False
+    """Learn from rewards clipped to [-1, 1]. Scores are never clipped."""
+    device: Device = "auto"
+    """Where the learner runs; `auto` takes the driver's GPU if it has one."""
+
+
+ATARI_DQN_DEFAULTS: dict[str, Any] = {"clip_rewards": True}
+VECTOR_DQN_DEFAULTS: dict[str, Any] = {
+    "steps": 150_000,
+    "envs_per_runner": 8,
+    "warmup_steps": 1_000,
+    "batch_size": 128,
+    "steps_per_update": 8.0,
+    "target_update_steps": 500,
+    "explore_prob": 0.02,
+    "augmentation": 0.0,
+}
+
+
+class FinetuneConfig(DQNConfig):
+    """The `dqn` keys default to the values that trained the source."""
+
+    start: Literal["transfer", "source_q", "scratch"] = "transfer"
+    """Q_S through the frozen correspondence; or a baseline: Q_S on unmapped frames, or nothing."""
+    goal: float | None = None
+    """A score. With one, the run measures `steps_to_goal`."""
+    check_every: int = Field(default=20_000, ge=1)
+    """Steps between the evaluations that look for `goal`. Nothing is learned or chosen by them."""
+
+
+# A good policy is collapsed by exploring, by a high rate, and by learning from too few games.
+TRANSFERRED_DQN_DEFAULTS: dict[str, Any] = {
+    "steps": 100_000,
+    "envs_per_runner": 4,
+    "fragment_length": 128,
+    "warmup_steps": 10_000,
+    "learning_rate": 1e-4,
+    "explore_steps": 0,
+    "explore_prob": 0.01,
+}
+
+
+class DynamicsConfig(Section):
+    memory_steps: int = Field(default=10_000, ge=100, le=MOST_MEMORY_STEPS)
+    """Size of each source memory: the agent's, and the random policy's."""
+    updates: int = Field(default=1_500, ge=1)
+    """Updates of the environment model."""
+
+
+class EvaluationConfig(Section):
+    episodes: int = Field(default=20, ge=2, le=100_000)
+    """Episodes behind each score."""
+    explore_prob: Probability = 0.01
+    """Chance of a random action while playing."""
+    max_steps: int = Field(default=27_000, ge=1)
+    """Steps after which an episode is cut short."""
+
+
+class LossConfig(Section):
+    cycle: Weight = 1.0
+    """Weight of the cycle-consistency loss (eq. 5)."""
+    q: Weight = 1.0
+    """Weight of the Q loss (eq. 6)."""
+    model: Weight = 1.0
+    """Weight of the model loss (eq. 7)."""
+
+
+class CorrespondenceConfig(Section):
+    memory_steps: int = Field(default=5_000, ge=100, le=MOST_MEMORY_STEPS)
+    """Random-policy target steps to learn from."""
+    selection_steps: int = Field(default=5_000, ge=0, le=MOST_MEMORY_STEPS)
+    """The most target steps of play for choosing among maps, and among twin actions."""
+    generator: str = "layered"
+    """A name from `raytransfer list`, or `module:name`."""
+    size: Literal["fast", "paper"] = "fast"
+    """With `paper`, the published networks and settings, which want a GPU."""
+    align: bool = True
+    """Search for the start of a map between frames; otherwise begin at the identity."""
+    updates: int = Field(default=600, ge=0)
+    """Updates under the four-term loss."""
+    batch_size: int = Field(default=4, ge=1, le=1024)
+    """States from each task in an update, for each worker."""
+    learning_rate: float = Field(default=4e-3, gt=0)
+    """Adam's rate for the generators. At the `fast` size the discriminators' is twice this."""
+    play_every: int = Field(default=0, ge=0, multiple_of=10)
+    """Updates between rounds of target games, whose best map is kept. The paper's is 1,000."""
+    play_games: int = Field(default=5, ge=1, le=1000)
+    """Games in such a round."""
+    workers: int = Field(default=1, ge=1, le=1024)
+    """Ray Train workers. A sweep's trial does the work of a single one itself."""
+    device: Device = "auto"
+    """Where workers run; `auto` takes GPUs if the cluster has one for each."""
+    shortlist: int = Field(default=3, ge=1, le=100)
+    """Of several sources, the most that get a correspondence."""
+
+    @property
+    def is_aligned(self) -> bool:
+        """Whether the generator can play before it is trained."""
+        return self.generator in ("layered", "warp")
+
+
+# In place of the defaults above, which suit `layered` on frames.
+WARP_DEFAULTS: dict[str, Any] = {"updates": 200, "learning_rate": 1e-3}
+VECTOR_MAP_DEFAULTS: dict[str, Any] = {"updates": 400, "batch_size": 64, "learning_rate": 2e-4}
+FROM_LOSS_DEFAULTS: dict[str, dict[str, Any]] = {
+    "fast": {"align": False, "updates": 1_500, "batch_size": 1, "learning_rate": 4e-3},
+    "paper": {
+        "align": False,
+        "updates": 50_000,
+        "batch_size": 1,
+        "learning_rate": 2e-4,
+        "memory_steps": 10_000,
+    },
+}
+
+
+class Experiment(Section):
+    seed: int = Field(default=0, ge=0, lt=2**31)
+    """Seed of everything random; with several seeds, the first."""
+    checkpoint_seconds: float = Field(default=60, ge=0)
+    """The most training that a failure can cost. A run may resume with another value."""
+    allow_code: Annotated[bool, IF_GIVEN] = False
+    """Call the functions that a source's run folder names. Set it only for folders you trust."""
+    dqn: DQNConfig = DQNConfig()
+    dynamics: DynamicsConfig = DynamicsConfig()
+    evaluation: EvaluationConfig = EvaluationConfig()
+
+
+class SourceExperiment(Experiment):
+    experiment: Literal["source"] = "source"
+    source: SourceConfig
+    """The task to train on. A top-level `env` is short for `source.env`."""
+
+
+OneSource = Annotated[Name | Annotated[SourceConfig, Tag("<section>")], NAME_OR_SECTION]
+Sources = Annotated[list[OneSource], Field(min_length=1, max_length=1000), Tag("<list>")]
+
+
+class TargetExperiment(Experiment):
+    source: Annotated[Annotated[OneSource, Tag("<one>")] | Sources, ONE_OR_LIST]
+    """A bundled name, a source run's folder, a task with or without `q`; or a list of these."""
+    target: TargetConfig
+    """The new task."""
+    loss: LossConfig = LossConfig()
+    correspondence: CorrespondenceConfig = CorrespondenceConfig()
+
+
+class TransferExperiment(TargetExperiment):
+    experiment: Literal["transfer"] = "transfer"
+
+
+class FinetuneExperiment(TargetExperiment):
+    experiment: Literal["finetune"] = "finetune"
+    finetune: FinetuneConfig = FinetuneConfig()
+
+
+class Range(Section):
+    low: int | float
+    """Included."""
+    high: int | float
+    """Included. Between two integers, only integers are drawn."""
+    log: bool = False
+    """Draw the logarithm evenly."""
+
+    @model_validator(mode="after")
+    def _in_order(self) -> "Range":
+        if self.low > self.high:
+            raise ValueError("low should not exceed high")
+        if self.log and self.low <= 0:
+            raise ValueError("low should be above 0 on a log scale")
+        return self
+
+
+Choices = Annotated[
+    Annotated[list[JsonValue], Field(min_length=1), Tag("<list>")]
+    | Annotated[Range, Tag("<range>")],
+    Discriminator(lambda value: "<range>" if isinstance(value, dict | Range) else "<list>"),
+]
+
+
+class Family(Section):
+    env: str
+    """A Gymnasium id, or `module:Id`."""
+    env_kwargs: dict[str, JsonValue] = {}
+    """Arguments that all its tasks share."""
+    vary: dict[str, Choices] = {}
+    """Arguments that differ: a list to go through, or `{low, high}` to draw from."""
+    count: int | None = Field(default=None, ge=1)
+    """How many tasks; by default, one for each combination of the lists."""
+
+
+class SourceFamily(Family):
+    trainer: Literal["q_learning", "dqn"] = "q_learning"
+    """With `dqn`, each task becomes an RLlib source run, under the `dqn` keys."""
+
+
+class TargetFamily(Family):
+    name: str | None = None
+    """What results call this group of targets."""
+
+
+class LearnerConfig(Section):
+    learning_rate: float | None = Field(default=None, gt=0, le=1)
+    """By default 0.3 for a table and 0.01 for RBF features."""
+    discount: Probability = 0.99
+    """Discount factor, for sources and targets alike."""
+    max_steps: int = Field(default=1_000, ge=1)
+    """Steps after which a target's episode is cut short."""
+
+
+class SourceTraining(Section):
+    steps: int = Field(default=200_000, ge=4)
+    """Q-learning steps for each source."""
+    learning_rate: float | None = Field(default=None, gt=0, le=1)
+    """At the start; by default 0.5 for a table and 0.02 for RBF features."""
+    explore_prob: Probability = 0.3
+    """Chance of a random action."""
+    max_steps: int = Field(default=200, ge=1)
+    """Steps after which an episode is cut short."""
+
+
+class MatchingConfig(Section):
+    n_components: int = Field(default=2, ge=1, le=50)
+    """Dimension of LSM's embedding."""
+    mu: Probability = 0.8
+    """LSM's weight of alignment against reconstruction."""
+    rematch_growth: float = Field(default=1.3, ge=1)
+    """Match again each time the episodes so far have grown by this factor."""
+
+
+class MatchExperiment(Experiment):
+    experiment: Literal["match"] = "match"
+    source: OneOrMore[Annotated[Name | Annotated[SourceFamily, Tag("<section>")], NAME_OR_SECTION]]
+    """Families to train, files of weights, earlier match runs, and source runs."""
+    target: OneOrMore[TargetFamily]
+    """Families of new tasks."""
+    methods: OneOrMore[str] = ["auto", "lsm", "epsilon_greedy", "greedy"]
+    """Names from `raytransfer list`, or `module:name`."""
+    explore_prob: OneOrMore[Probability] = [0.1]
+    """Chances of exploring, or of taking advice; each method is run at each."""
+    seeds: int = Field(default=5, ge=1, le=100_000)
+    """How many seeds, counting up from `seed`."""
+    episodes: int = Field(default=500, ge=1, le=10_000_000)
+    """Episodes on each target, probes included."""
+    learner: LearnerConfig = LearnerConfig()
+    source_training: SourceTraining = SourceTraining()
+    matching: MatchingConfig = MatchingConfig()
+
+
+class TuneConfig(Section):
+    samples: int = Field(default=1, ge=1)
+    """Draws from the sweep's ranges. Each is tried at every point of its lists."""
+    asha: bool = False
+    """Stop the training of trials that lag behind. They are still scored."""
+    grace: float = Field(default=0.25, gt=0, lt=1)
+    """The share of its training that every trial gets before ASHA may stop it."""
+
+
+class SweepKeys(Section):
+    """The keys that turn any experiment into a Ray Tune run."""
+
+    sweep: dict[str, Choices] = {}
+    """Dotted keys, each with a list to go through, or `{low, high}` to draw from."""
+    cases: dict[str, dict[str, JsonValue]] = {}
+    """Named sets of dotted keys that change together. Each is tried at every point of `sweep`."""
+    seeds: int = Field(default=1, ge=1)
+    """Seeds for each point, counting up from `seed`. A match runs its own within a trial."""
+    tune: TuneConfig = TuneConfig()
+
+
+Config = SourceExperiment | TransferExperiment | FinetuneExperiment | MatchExperiment
+EXPERIMENTS: dict[str, type[Config]] = {
+    "source": SourceExperiment,
+    "transfer": TransferExperiment,
+    "finetune": FinetuneExperiment,
+    "match": MatchExperiment,
+}

@@ -1,0 +1,1 @@
+"""Which of the source's actions each of the target's performs."""

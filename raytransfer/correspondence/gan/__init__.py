@@ -1,0 +1,1 @@
+"""The paper's method: generators that learn from the four-term loss alone."""

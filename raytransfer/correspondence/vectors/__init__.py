@@ -1,0 +1,1 @@
+"""The method for vectors: an affine map by the method of moments, then a learned residual."""

@@ -1,0 +1,50 @@
+"""The default generator between vectors, and their judge."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from raytransfer.agents.normaliser import Normaliser
+from raytransfer.correspondence.generators import Generator
+from raytransfer.tasks.memory import Memory
+
+WIDTH = 64
+
+
+class VectorGenerator(Generator):
+    """An affine map, which is solved for, and a learned residual."""
+
+    matrix: Tensor
+    offset: Tensor
+
+    def __init__(self, input_shape: Sequence[int], output_shape: Sequence[int]) -> None:
+        super().__init__(input_shape, output_shape)
+        inputs, outputs = input_shape[1], output_shape[1]
+        self.register_buffer("matrix", torch.eye(inputs, outputs))
+        self.register_buffer("offset", torch.zeros(outputs))
+        last = nn.Linear(WIDTH, outputs, bias=False)
+        nn.init.zeros_(last.weight)
+        self.residual = nn.Sequential(nn.Linear(inputs, WIDTH), nn.Tanh(), last)
+
+    def forward(self, states: Tensor) -> Tensor:
+        residual = self.residual(self.input(states)) * self.output.scale
+        return (states - self.input.background) @ self.matrix + self.offset + residual
+
+    def start_at(self, matrix: Tensor, offset: Tensor) -> None:
+        """As `states @ matrix + offset`. It is kept about the median, where floats are finest."""
+        self.matrix.copy_(matrix)
+        self.offset.copy_(self.input.background[0].double() @ matrix + offset)
+
+    def settle_background(self, inputs: Memory, outputs: Memory) -> None:
+        """Vectors have none."""
+
+
+class VectorDiscriminator(nn.Sequential):
+    def __init__(self, normaliser: Normaliser) -> None:
+        super().__init__(
+            normaliser,
+            *(nn.Linear(normaliser.background.shape[1], WIDTH), nn.LeakyReLU(0.2)),
+            *(nn.Linear(WIDTH, WIDTH), nn.LeakyReLU(0.2)),
+            nn.Linear(WIDTH, 1),
+        )

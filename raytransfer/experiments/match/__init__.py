@@ -1,0 +1,1 @@
+"""`experiment: match`: planning it, building its library, running it and replaying it."""

@@ -1,0 +1,1 @@
+"""A trained source, and ranking several against a target."""

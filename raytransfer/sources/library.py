@@ -1,0 +1,79 @@
+"""Finished source runs: the bundled ones, and the user's."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+from raytransfer.agents.dqn.network import QNetwork
+from raytransfer.agents.importers.imported import ImportedQ
+from raytransfer.agents.modules import to_arrays
+from raytransfer.agents.saved import load_memory, load_module, load_q
+from raytransfer.correspondence.dynamics import Dynamics
+from raytransfer.errors import InputError, suggest
+from raytransfer.runs.bundled import bundled_sources
+from raytransfer.runs.folder import RunFolder
+from raytransfer.runs.storage import place
+from raytransfer.tasks.memory import Memory
+
+FILES = ("summary.json", "q.safetensors", "dynamics.safetensors", "memory.npz", "random_memory.npz")
+
+
+@dataclass(frozen=True)
+class Source:
+    summary: dict[str, Any]
+    q: QNetwork | ImportedQ
+    dynamics: Dynamics
+    memory: Memory
+    random_memory: Memory
+
+    @classmethod
+    def load(cls, folder: RunFolder) -> "Source":
+        return cls(
+            folder.summary,
+            load_q(folder),
+            load_module(folder, "dynamics", Dynamics),
+            load_memory(folder, "memory").without_flashes(),
+            load_memory(folder, "random_memory").without_flashes(),
+        )
+
+    def refuse_if_changed(self, folder: RunFolder, key: str) -> None:
+        """Results from before and after a source was retrained must not mix in `folder`."""
+        weights = hashlib.sha256(b"".join(each.tobytes() for each in to_arrays(self.q).values()))
+        known = folder.summary.get("source_digests", {})
+        if known.setdefault(key, weights.hexdigest()) != weights.hexdigest():
+            raise InputError(f"the source has changed since {folder.path} began; use a new folder")
+        folder.update_summary({"source_digests": known})
+
+
+class PackedSource(RunFolder):
+    """A source's files, still compressed, for workers that may not see its folder."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.path, self.manifest, self.trust = folder.path, folder.manifest, folder.trust
+        self._files = {name: folder.read(name, lambda file: file.read()) for name in FILES}
+
+    def has(self, name: str) -> bool:
+        return name in self._files
+
+    def _content(self, name: str) -> bytes:
+        return self._files[name]
+
+
+def find_source(name: str) -> RunFolder:
+    bundled, path = bundled_sources(), place(name)
+    if name in bundled and (path / "run.json").exists():
+        raise InputError(
+            f"source {name!r} names both a bundled source and a run here; "
+            f"write ./{name} for yours, or {bundled[name]} for the bundled one"
+        )
+    if name not in bundled and not path.exists():
+        hint = f"To train one, write {{env: {name}}}. Otherwise, {suggest(name, bundled)}"
+        raise InputError(f"source {name!r} is neither bundled nor a folder. {hint}")
+    folder = RunFolder(bundled.get(name, path))
+    if folder.is_sweep and "best_trial" in folder.summary:
+        folder = folder.trial(folder.summary["best_trial"])
+    if folder.config["experiment"] != "source":
+        raise InputError(f"{name} is a {folder.config['experiment']} run, not a source")
+    if not folder.summary["finished"]:
+        raise InputError(f"source {name} is unfinished; run its command again to finish it")
+    return folder
