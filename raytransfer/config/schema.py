@@ -10,6 +10,7 @@ from pydantic import (
     Field,
     JsonValue,
     Tag,
+    field_validator,
     model_validator,
 )
 
@@ -49,6 +50,11 @@ class TaskConfig(Section):
     @classmethod
     def _id_alone(cls, value: Any) -> Any:
         return {"env": value} if isinstance(value, str) else value
+
+    @field_validator("env")
+    @classmethod
+    def _one_name_for_atari(cls, env: str) -> str:
+        return env.removeprefix("ale_py:") if env.startswith("ale_py:ALE/") else env
 
 
 class SourceConfig(TaskConfig):

@@ -1,57 +1,83 @@
 """A task, and batches of its environments."""
 
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from copy import copy
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from pydantic import ValidationError
 
 from raytransfer.config.schema import TaskConfig
 from raytransfer.errors import InputError
-from raytransfer.tasks.atari import make_atari
+from raytransfer.tasks.atari import SINGLE_GAME_KEYS, Emulators, single_game
+from raytransfer.tasks.copies import Copies, sample_observations
 from raytransfer.tasks.observations import Layout
+from raytransfer.tasks.seeds import seeded_globals
 from raytransfer.tasks.variants.chain import Chain
 
 View = Callable[[np.ndarray], np.ndarray]
 
 
 class Task:
-    """A checked task. It can be pickled, so workers get environments registered at run time."""
+    """A checked task. It can be pickled, so workers get environments registered at run time.
+
+    A saved run passes its own `layout`, and so sees the task as it did when it was made.
+    """
 
     live = True
+    """Whether it can be played."""
+    most_copies = sys.maxsize
 
-    def __init__(self, config: TaskConfig) -> None:
+    def __init__(self, config: TaskConfig, layout: Layout | None = None) -> None:
         self.config = config
         self.atari = config.env.startswith("ALE/")
         with self._explained():
-            self._spec = gym.spec(config.env) if self.live and ":" not in config.env else None
-            observations, actions = self._spaces()
-        if not isinstance(actions, gym.spaces.Discrete):
-            raise InputError(f"{config.env} has actions {actions}; DQN needs Discrete ones")
-        self._own_actions, self.first_action = int(actions.n), int(actions.start)
-        self.layout = Layout.of(observations)
+            self._spec = self._find_spec()
+            self.observation_space, actions = self._spaces()
+            if not isinstance(actions, gym.spaces.Discrete):
+                raise InputError(f"{self} has actions {actions}; they must be Discrete")
+            self.layout = layout or Layout.of(self.observation_space, self._samples)
+        self._own_actions = actions
         self.state_shape = self.layout.state_shape
         self.view: View | None = None
-        self.actions = len(self.make_chain().actions)
+        self.action_space = self._varied_actions()
+        self.steps = 0
+        """Taken so far by environments made from this object. All steps are counted here."""
 
     def __str__(self) -> str:
         details = [f"{name}={value}" for name, value in sorted(self.config.env_kwargs.items())]
         details += [f"{name} {value}" for v in self.config.variants for name, value in v.items()]
         return self.config.env + (f" ({', '.join(details)})" if details else "")
 
-    def sibling(self, config: TaskConfig) -> "Task":
+    @property
+    def actions(self) -> int:
+        """Within the package, actions are numbered from 0 to one less than this."""
+        return int(self.action_space.n)
+
+    @property
+    def first_action(self) -> int:
+        return int(self.action_space.start)
+
+    def sibling(self, config: TaskConfig) -> Self:
         """The same environment with other arguments or variants, without the cost of making it."""
         task = copy(self)
         task.config = config
-        task.actions = len(task.make_chain().actions)
+        task.action_space = task._varied_actions()
         return task
 
-    def seen_through(self, view: View, state_shape: tuple[int, ...]) -> "Task":
+    def counting_from(self, steps: int = 0) -> Self:
+        """The same task, with a count of steps of its own."""
+        task = copy(self)
+        task.steps = steps
+        return task
+
+    def seen_through(self, view: View, state_shape: tuple[int, ...]) -> Self:
         """The same task, with each batch of its states mapped to `state_shape`."""
         task = copy(self)
         task.view, task.state_shape = view, state_shape
@@ -60,20 +86,23 @@ class Task:
     def make_env(self) -> gym.Env:
         """One environment exactly as Gymnasium makes it."""
         kwargs: dict[str, Any] = self.config.env_kwargs
-        with self._explained():
+        # One seed, so that copies which draw their constants as they are made are the same task.
+        with self._explained(), seeded_globals(0):
             return gym.make(self._spec or self.config.env, disable_env_checker=True, **kwargs)
 
-    def make_vector_env(self, count: int) -> VectorEnv:
-        if self.atari:
-            return make_atari(self.config.env, count, self.config.env_kwargs)
-        return SyncVectorEnv([self._make_boxed] * count, autoreset_mode=AutoresetMode.SAME_STEP)
+    def make_copies(self, count: int) -> Copies | Emulators:
+        env, kwargs = self.config.env, self.config.env_kwargs
+        if not self.atari:
+            return Copies([self.make_env() for _ in range(count)])
+        if kwargs.keys() & SINGLE_GAME_KEYS:
+            return Copies([single_game(env, kwargs) for _ in range(count)])
+        return Emulators(env, count, kwargs)
 
     def make_chain(self) -> Chain:
-        return Chain(self.config.variants, self.layout.state_shape, self._own_actions)
+        return Chain(self.config.variants, self.layout.state_shape, int(self._own_actions.n))
 
-    def _make_boxed(self) -> gym.Env:
-        env = self.make_env()
-        return gym.wrappers.FlattenObservation(env) if self.layout.flattened else env
+    def _varied_actions(self) -> gym.spaces.Discrete:
+        return gym.spaces.Discrete(len(self.make_chain().actions), start=self._own_actions.start)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -84,15 +113,64 @@ class Task:
         except ValidationError as error:
             first = error.errors()[0]
             raise InputError(f"cannot make {self}: {first['loc'][0]}: {first['msg']}") from error
-        except (gym.error.Error, ImportError, TypeError, ValueError) as error:
-            raise InputError(f"cannot make environment {self}: {error}") from error
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise InputError(f"cannot make environment {self}: {cause}") from error
+
+    def _find_spec(self) -> EnvSpec | None:
+        """None for `module:Id`, which a worker finds by importing the module."""
+        name = self.config.env.removeprefix("__main__:")
+        if not self.live or ":" in name:
+            return None
+        spec = gym.spec(name)
+        # A worker has another __main__, so the class itself must travel.
+        if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+            return replace(spec, entry_point=load_env_creator(spec.entry_point))
+        return spec
 
     def _spaces(self) -> tuple[gym.Space, gym.Space]:
-        if self.atari:
-            with closing(self.make_vector_env(1)) as envs:
-                return envs.single_observation_space, envs.single_action_space
+        with closing(self.make_copies(1)) as copies:
+            return copies.observation_space, copies.action_space
+
+    def _samples(self) -> np.ndarray:
         with closing(self.make_env()) as env:
-            return env.observation_space, env.action_space
+            return sample_observations(env)
+
+
+class BorrowedTask(Task):
+    """The user's own environment. It may be the only copy, and stays open."""
+
+    most_copies = 1
+
+    def __init__(self, env: gym.Env) -> None:
+        self._env = env
+        super().__init__(TaskConfig(env=_name_of(env)))
+
+    def make_copies(self, count: int) -> Copies:
+        assert count == 1
+        return Copies([self._env], closes=False)
+
+    def make_env(self) -> gym.Env:
+        return _KeptOpen(self._env)
+
+    def _find_spec(self) -> None:
+        return None
+
+
+class _KeptOpen(gym.Wrapper):
+    def close(self) -> None:
+        pass
+
+
+def _name_of(env: gym.Env) -> str:
+    """Such as `TransformObservation(CartPole-v1)`. It is never an id: we cannot make a second."""
+    wrappers, added_by_make = [], ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker")
+    while isinstance(env, gym.Wrapper):
+        wrappers.append(type(env).__name__)
+        env = env.env
+    outer = [name for name in wrappers if name not in added_by_make]
+    inner = env.spec.id if env.spec else type(env).__name__
+    return f"{outer[0]}({inner})" if outer else f"live {inner}"
 
 
 class Step(NamedTuple):
@@ -109,31 +187,38 @@ class Environments:
 
     def __init__(self, task: Task, count: int) -> None:
         self.task, self.count = task, count
-        self._envs = task.make_vector_env(count)
+        self._copies = task.make_copies(count)
         self._chain = task.make_chain()
+        self._own_actions = self._chain.actions + task.first_action
+        self._seeding = ExitStack()
         self.states = np.empty(0)
 
     def reset(self, seed: int) -> None:
+        self._seeding.close()
+        self._seeding.enter_context(seeded_globals(seed))
         self._chain.restart(seed, self.count)
-        self.states = self._to_states(self._envs.reset(seed=seed)[0], self._chain.advance)
+        self.states = self._to_states(self._copies.reset(seed), self._chain.advance)
 
     def step(self, actions: np.ndarray) -> Step:
-        observations, rewards, terminated, truncated, info = self._envs.step(
-            self._chain.actions[actions] + self.task.first_action
+        observations, rewards, terminated, ended, last = self._copies.step(
+            self._own_actions[actions]
         )
+        self.task.steps += self.count
         next_states = self.states = self._to_states(observations, self._chain.advance)
-        ended = terminated | truncated
-        if ended.any():
+        if last is not None:
             next_states = next_states.copy()
-            last = np.stack(info["final_obs"][ended])
             next_states[ended] = self._to_states(last, partial(self._chain.show, streams=ended))
         if not np.isfinite(rewards).all():
-            raise InputError(f"{self.task.config.env} gave a reward of NaN or infinity")
-        return Step(rewards.astype(np.float64), terminated, ended, next_states)
+            raise InputError(f"{self.task} gave a reward of NaN or infinity")
+        return Step(rewards, terminated, ended, next_states)
 
     def close(self) -> None:
-        self._envs.close()
+        self._seeding.close()
+        self._copies.close()
 
     def _to_states(self, observations: np.ndarray, disguise: View) -> np.ndarray:
-        states = disguise(self.task.layout.states(observations))
+        try:
+            states = disguise(self.task.layout.states(observations))
+        except InputError as error:
+            raise InputError(f"{self.task}: {error}") from None
         return self.task.view(states) if self.task.view else states

@@ -86,14 +86,13 @@ class Rollout:
 def collect(
     task: Task, policy: Policy | None, steps: int, seed: int, explore_prob: float = 0
 ) -> Memory:
-    """A memory of at most `steps` transitions, in trajectories long enough to see whole games."""
-    count = min(max(steps // 2000, 1), ENVS_AT_ONCE)
-    with closing(Rollout(task, count, seed)) as rollout:
-        return rollout.record(policy, explore_prob, steps // count)
+    """A memory of `steps` transitions. One copy plays them, so a live task gives the same."""
+    with closing(Rollout(task, 1, seed)) as rollout:
+        return rollout.record(policy, explore_prob, steps)
 
 
 def play(task: Task, policy: Policy | None, settings: EvaluationConfig, seed: int) -> Played:
-    with closing(Rollout(task, min(settings.episodes, ENVS_AT_ONCE))) as rollout:
+    with closing(Rollout(task, min(settings.episodes, ENVS_AT_ONCE, task.most_copies))) as rollout:
         return rollout.play(policy, settings, seed)
 
 

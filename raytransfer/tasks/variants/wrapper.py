@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from raytransfer.errors import InputError
+from raytransfer.tasks.copies import sample_observations
 from raytransfer.tasks.observations import Layout
 from raytransfer.tasks.variants.chain import Chain
 
@@ -19,7 +20,10 @@ class Disguise(gym.Wrapper, gym.utils.RecordConstructorArgs):
         space, actions = env.observation_space, env.action_space
         if not (isinstance(space, gym.spaces.Box) and isinstance(actions, gym.spaces.Discrete)):
             raise InputError("Disguise needs Box observations and Discrete actions")
-        self._layout, self._first_action = Layout.of(space), int(actions.start)
+        self._layout, self._first_action = (
+            Layout.of(space, lambda: sample_observations(env)),
+            int(actions.start),
+        )
         entries = [{name: argument} for name, argument in variants.items()]
         self._chain = Chain(entries, self._layout.state_shape, int(actions.n))
         self.action_space = gym.spaces.Discrete(len(self._chain.actions), start=self._first_action)
