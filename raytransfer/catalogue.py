@@ -79,6 +79,24 @@ GENERATORS = {
         ),
     },
 }
+# Stored maps name these too, and configs do not.
+OTHER_GENERATORS = {
+    "identity": Part("correspondence.generators:Identity", "Leaves states as they are."),
+    "vector": Part(
+        "correspondence.vectors.networks:VectorGenerator", "What `layered` is on vectors."
+    ),
+}
+TRANSFER_METHODS = {
+    "frames": Part(
+        "correspondence.frames.method:FrameMethod", "Align frames, then learn to denoise them."
+    ),
+    "vectors": Part(
+        "correspondence.vectors.method:VectorMethod", "Fit an affine map, then learn a residual."
+    ),
+    "gan": Part(
+        "correspondence.gan.method:GANMethod", "The paper's: learn from the four-term loss alone."
+    ),
+}
 METHODS = {
     **_parts(
         "matching.auto",
@@ -96,7 +114,12 @@ METHODS = {
         greedy="No transfer, and no exploration but what starting from zero values gives.",
     ),
 }
-LISTED = {"Variants": VARIANTS, "Generators": GENERATORS["fast"], "Matching methods": METHODS}
+LISTED = {
+    "Variants": VARIANTS,
+    "Transfer methods": TRANSFER_METHODS,
+    "Generators": GENERATORS["fast"],
+    "Matching methods": METHODS,
+}
 
 
 def find(kind: str, name: str, table: dict[str, Part]) -> Any:

@@ -1,6 +1,8 @@
 """Every key of an experiment, with its default and its limits."""
 
-from typing import Annotated, Any, Literal, TypeVar
+from collections.abc import Mapping
+from dataclasses import is_dataclass, replace
+from typing import Annotated, Any, Literal, TypeVar, get_type_hints
 
 from pydantic import (
     BaseModel,
@@ -10,9 +12,13 @@ from pydantic import (
     Field,
     JsonValue,
     Tag,
+    TypeAdapter,
+    ValidationError,
     field_validator,
     model_validator,
 )
+
+from raytransfer.errors import InputError, suggest
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]
@@ -24,6 +30,7 @@ ONE_OR_LIST = Discriminator(lambda value: "<list>" if isinstance(value, list | t
 # Left out of a saved config unless it is used.
 IF_GIVEN = Field(exclude_if=lambda value: not value)
 T = TypeVar("T")
+S = TypeVar("S", bound=BaseModel)
 MOST_MEMORY_STEPS = 200_000
 OneOrMore = Annotated[
     list[T],
@@ -204,26 +211,12 @@ class CorrespondenceConfig(Section):
     """Where workers run; `auto` takes GPUs if the cluster has one for each."""
     shortlist: int = Field(default=3, ge=1, le=100)
     """Of several sources, the most that get a correspondence."""
-
-    @property
-    def is_aligned(self) -> bool:
-        """Whether the generator can play before it is trained."""
-        return self.generator in ("layered", "warp")
-
-
-# In place of the defaults above, which suit `layered` on frames.
-WARP_DEFAULTS: dict[str, Any] = {"updates": 200, "learning_rate": 1e-3}
-VECTOR_MAP_DEFAULTS: dict[str, Any] = {"updates": 400, "batch_size": 64, "learning_rate": 2e-4}
-FROM_LOSS_DEFAULTS: dict[str, dict[str, Any]] = {
-    "fast": {"align": False, "updates": 1_500, "batch_size": 1, "learning_rate": 4e-3},
-    "paper": {
-        "align": False,
-        "updates": 50_000,
-        "batch_size": 1,
-        "learning_rate": 2e-4,
-        "memory_steps": 10_000,
-    },
-}
+    method: Annotated[str | None, IF_GIVEN] = None
+    """A name from `raytransfer list`, or `module:Class`. By default it follows from `generator`."""
+    settings: Annotated[dict[str, JsonValue], IF_GIVEN] = {}
+    """Other values for the tunable numbers that a run saves in `settings.json`."""
+    always_map: Annotated[bool, IF_GIVEN] = False
+    """Apply the best map even if the unchanged agent plays better, to study the map itself."""
 
 
 class Experiment(Section):
@@ -387,3 +380,26 @@ EXPERIMENTS: dict[str, type[Config]] = {
     "finetune": FinetuneExperiment,
     "match": MatchExperiment,
 }
+
+
+def with_defaults(section: S, defaults: Mapping[str, Any]) -> S:
+    """`section`, with `defaults` in place of the schema's wherever the user gave no value."""
+    return type(section)(**{**defaults, **section.model_dump(exclude_unset=True)})
+
+
+def overridden(settings: T, changes: Mapping[str, Any], key: str) -> T:
+    """A copy of a dataclass of dataclasses, with the user's nested `changes`, found under `key`."""
+    if not changes:
+        return settings
+    known, values = vars(settings), {}
+    for name, value in changes.items():
+        if name not in known:
+            raise InputError(f"unknown key '{key}.{name}'; {suggest(name, known)}")
+        if is_dataclass(known[name]) and isinstance(value, Mapping):
+            values[name] = overridden(known[name], value, f"{key}.{name}")
+            continue
+        try:
+            values[name] = TypeAdapter(get_type_hints(type(settings))[name]).validate_python(value)
+        except ValidationError as error:
+            raise InputError(f"{key}.{name}: {error.errors()[0]['msg']}, not {value!r}") from None
+    return replace(settings, **values)  # type: ignore[type-var]

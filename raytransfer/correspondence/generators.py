@@ -98,3 +98,15 @@ class HalfSizeBranch(nn.Sequential):
         height, width = frames.shape[2:]
         full = functional.pixel_shuffle(super().forward(frames), 2)
         return full[..., 1 : height + 1, 1 : width + 1]
+
+
+class Identity(Generator):
+    """Leaves states as they are, for a target that needs no map, or one of its actions alone."""
+
+    treats_frames_alike = False
+
+    def __init__(self, input_shape: Sequence[int], output_shape: Sequence[int]) -> None:
+        nn.Module.__init__(self)
+
+    def forward(self, states: Tensor) -> Tensor:
+        return states

@@ -15,8 +15,8 @@ from raytransfer.correspondence.batches import CPU, Batch, sample
 from raytransfer.correspondence.discriminators import PatchDiscriminator, swap_with_pool
 from raytransfer.correspondence.gan.paper_networks import HALF_RANGE, PaperPatchGAN
 from raytransfer.correspondence.pair import Correspondence
+from raytransfer.correspondence.problem import Problem
 from raytransfer.correspondence.vectors.networks import VectorDiscriminator
-from raytransfer.tasks.memory import Memory
 
 REPORT_EVERY = 10
 # Judges must stay ahead of generators this small, or their gradients mislead.
@@ -33,18 +33,8 @@ Terms = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
-class Problem:
-    """All that the learner knows. Of the target, that is its memory alone."""
-
-    q: nn.Module
-    dynamics: nn.Module
-    source_memory: Memory
-    """The source agent's play, where its action values matter."""
-    source_random_memory: Memory
-    """Random play, which is what mapped target states should look like."""
-    target_memory: Memory
-    clutter: Tensor | None = None
-    """What target frames hold that the source's do not explain."""
+class LearnerSettings:
+    """The numbers of training under the four-term loss."""
 
 
 @dataclass(frozen=True)
@@ -78,13 +68,14 @@ class Learner:
         settings: CorrespondenceConfig,
         seed: int,
         worker: Worker = Worker(),
+        tuning: LearnerSettings = LearnerSettings(),
     ) -> None:
         self.pair, self.problem, self.weights = pair.to(worker.device).train(), problem, weights
         self.settings, self.seed, self.worker = settings, seed, worker
         self.paper = settings.size == "paper"
         self.q, self.dynamics = (
             deepcopy(module).requires_grad_(False).to(worker.device)
-            for module in (problem.q, problem.dynamics)
+            for module in (problem.agent, problem.dynamics)
         )
         torch.manual_seed(seed)
         self.judges = nn.ModuleList(self._new_judges()).to(worker.device)
@@ -101,7 +92,7 @@ class Learner:
     def _new_judges(self) -> list[nn.Module]:
         """The source's, then the target's."""
         judge: Callable[..., nn.Module] = PaperPatchGAN if self.paper else PatchDiscriminator
-        judge = judge if self.problem.target_memory.pixels else VectorDiscriminator
+        judge = judge if self.problem.random.target.pixels else VectorDiscriminator
         return [judge(self.pair.to_source.output), judge(self.pair.to_target.output)]
 
     def learn(self) -> Iterator[dict[str, float]]:
@@ -174,10 +165,10 @@ class Learner:
 
     def _draw(self, count: int, rng: np.random.Generator) -> Draw:
         problem, device = self.problem, self.worker.device
-        source = expert = sample(problem.source_memory, count, rng, device).states
+        source = expert = sample(problem.agent_memory, count, rng, device).states
         if not self.paper:
-            source = sample(problem.source_random_memory, count, rng, device).states
-        return Draw(source, expert, sample(problem.target_memory, count, rng, device))
+            source = sample(problem.random.source, count, rng, device).states
+        return Draw(source, expert, sample(problem.random.target, count, rng, device))
 
     def _descend(self, optimiser: torch.optim.Optimizer, loss: Tensor, rate: float) -> None:
         (group,) = optimiser.param_groups
@@ -216,6 +207,6 @@ class Learner:
 
 def _foreground_size(problem: Problem, seed: int) -> float:
     """The L1 cost of erasing all that moves: the unit in which weights suit any task."""
-    memory = problem.source_random_memory
+    memory = problem.random.source
     states = sample(memory, 256, np.random.default_rng(seed)).states
     return (states - torch.from_numpy(memory.background)).abs().mean().item() or 1.0

@@ -1,22 +1,26 @@
 """The correspondence function: a generator each way."""
 
 from collections.abc import Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
+from dataclasses import asdict
 from typing import Any
 
-import torch
 from torch import nn
 
-from raytransfer.catalogue import GENERATORS, find
-from raytransfer.correspondence.actions.effects import Rewired, Wiring
-from raytransfer.correspondence.frames.alignment import Alignment, invert
+from raytransfer.catalogue import GENERATORS, OTHER_GENERATORS, find
+from raytransfer.correspondence.actions.map import ActionMap, MappedPreferences
 from raytransfer.correspondence.gan.rotation import STARTS, Rotation
 from raytransfer.correspondence.generators import Acting, Generator
+from raytransfer.errors import InputError
 from raytransfer.tasks.memory import Memory
 
 
 def find_generator(name: str, size: str) -> type[Generator]:
-    return find(f"{size}-size generator", name, GENERATORS[size])
+    table = OTHER_GENERATORS if name in OTHER_GENERATORS else GENERATORS[size]
+    kind = find(f"{size}-size generator", name, table)
+    if not (isinstance(kind, type) and issubclass(kind, Generator)):
+        raise InputError(f"{name} is not a subclass of Generator")
+    return kind
 
 
 class Correspondence(nn.Module):
@@ -26,15 +30,15 @@ class Correspondence(nn.Module):
         self,
         source_shape: Sequence[int],
         target_shape: Sequence[int],
-        generator: str = "warp",
+        generator: str,
         size: str = "fast",
         stacked: bool = False,
-        wiring: Sequence[list[int]] | None = None,
+        action_map: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
         shapes = {"source_shape": list(source_shape), "target_shape": list(target_shape)}
         self._arguments = shapes | {"generator": generator, "size": size, "stacked": stacked}
-        self.wiring = Wiring(*wiring) if wiring else None
+        self.action_map = ActionMap(**action_map) if action_map else None
         """Without one, actions keep their numbers."""
         kind = find_generator(generator, size)
         self.to_source, self.to_target = kind.both_ways(source_shape, target_shape, stacked)
@@ -43,26 +47,17 @@ class Correspondence(nn.Module):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        return self._arguments | {"wiring": self.wiring}
+        return self._arguments | {"action_map": self.action_map and asdict(self.action_map)}
 
     @classmethod
-    def between(cls, source: Memory, target: Memory, generator: str, size: str) -> "Correspondence":
+    def between(
+        cls, source: Memory, target: Memory, generator: str, size: str = "fast"
+    ) -> "Correspondence":
         shapes = source.background.shape, target.background.shape
         pair = cls(*shapes, generator, size, source.stacked)
         pair.to_source.calibrate(target, source)
         pair.to_target.calibrate(source, target)
         return pair
-
-    @classmethod
-    def starting_at(cls, alignment: Alignment, source: Memory, target: Memory) -> "Correspondence":
-        pair = cls.between(source, target, "warp", "fast")
-        theta, contrast = alignment.theta, torch.tensor(alignment.contrast)
-        there, back = (theta, contrast), (invert(theta), 1 / contrast)
-        for generator, values in ((pair.to_source, there), (pair.to_target, back)):
-            weights = dict(zip(("theta", "contrast"), values, strict=True))
-            generator.load_state_dict(weights, strict=False)
-        pair.to_target.settle_background(source, target)
-        return pair.for_play(source, target)
 
     def for_play(self, source: Memory, target: Memory) -> "Correspondence":
         """A copy on the CPU, with the background that suits its present map."""
@@ -78,10 +73,16 @@ class Correspondence(nn.Module):
         for rotation in _rotations(self):
             rotation.in_use.fill_(start)
 
-    def target_q(self, source_q: nn.Module) -> nn.Module:
+    def with_actions(self, action_map: ActionMap | None) -> "Correspondence":
+        """The same generators, with another map of actions."""
+        pair = copy(self)
+        pair.action_map = action_map
+        return pair
+
+    def adapted(self, agent: nn.Module) -> nn.Module:
         """Eq. 9: the target's action values are the source's, at the corresponding pair."""
-        rewired = [Rewired(self.wiring)] if self.wiring else []
-        return nn.Sequential(Acting(self.to_source), source_q, *rewired)
+        actions = [MappedPreferences(self.action_map)] if self.action_map else []
+        return nn.Sequential(Acting(self.to_source), agent, *actions)
 
 
 def _rotations(network: nn.Module) -> list[Rotation]:

@@ -1,52 +1,27 @@
-"""Choosing between correspondences by playing the target."""
+"""Selection by evaluation: a race between policies in the target, on a budget of steps."""
 
-from collections.abc import Sequence
-from contextlib import closing
-from typing import NamedTuple
-
-import numpy as np
-from scipy import stats
-
-from raytransfer.tasks.environments import Task
-from raytransfer.tasks.rollouts import Policy, Rollout
-
-ENVS = 2
-BLOCKS = 10
-CONFIDENCE = 0.95
+from dataclasses import dataclass
 
 
-class Choice(NamedTuple):
-    winner: int
-    steps: int
-    """Target steps spent."""
-    rewards: list[float]
-    """What each policy earned."""
-
-
-def choose_by_play(task: Task, policies: Sequence[Policy], budget: int, seed: int) -> Choice:
-    """Each policy plays the same starts. The first wins unless another is clearly better."""
-    length = budget // (len(policies) * ENVS * BLOCKS)
-    if len(policies) == 1 or length == 0:
-        return Choice(0, 0, [])
-    blocks = np.zeros((len(policies), BLOCKS))
-    with closing(Rollout(task, ENVS)) as rollout:
-        for policy, earned in zip(policies, blocks, strict=True):
-            rollout.restart(seed)
-            earned[:] = [earnings(rollout, policy, length).sum() for _ in range(BLOCKS)]
-    totals = blocks.sum(axis=1)
-    clear = [index for index, own in enumerate(blocks) if clearly_positive(own - blocks[0])]
-    winner = max(clear, key=lambda index: totals[index], default=0)
-    return Choice(winner, blocks.size * length * ENVS, totals.tolist())
-
-
-def earnings(rollout: Rollout, policy: Policy, length: int) -> np.ndarray:
-    """Each environment's reward over the episodes it took: where every step pays, ending costs."""
-    steps = (rollout.step(policy, 0)[1] for _ in range(length))
-    rewards, ended = zip(*((step.rewards, step.ended) for step in steps), strict=True)
-    return np.sum(rewards, axis=0) / (1 + np.sum(ended, axis=0))
-
-
-def clearly_positive(gains: np.ndarray) -> bool:
-    """A one-sided t-test."""
-    margin = stats.t.ppf(CONFIDENCE, len(gains) - 1) * gains.std(ddof=1) / np.sqrt(len(gains))
-    return bool(gains.mean() > margin)
+@dataclass(frozen=True)
+class SelectionSettings:
+    clear_gain: float = 2.0
+    """Standard errors of gain that it takes to replace the unchanged agent, or to leave a race."""
+    slight_gain: float = 0.5
+    """Standard errors of gain that it takes for one map to replace an earlier one."""
+    least_gain: float = 0.03
+    """The smallest gain worth a map, as a share of the source's gain over random play."""
+    prior_spread: float = 0.15
+    """The spread of returns that is expected before any is seen, as a share of the same."""
+    good_enough: float = 0.95
+    """A policy that keeps recovering this share ends the race."""
+    least_episodes: int = 2
+    """Played by a policy before it can win."""
+    whole_episodes: int = 8
+    """Episodes are played whole if the budget holds this many of the agent's usual length."""
+    stretches: int = 16
+    """Otherwise they are cut, so that the budget holds this many."""
+    share_for_starts: float = 0.1
+    """Of the budget, for each of several starts, to choose the one to train."""
+    share_before_equivalents: float = 0.3
+    """Of the budget, for the race that comes before equivalent actions are told apart."""

@@ -13,8 +13,9 @@ from raytransfer.agents.saved import load_module, save_module
 from raytransfer.correspondence.actions.effects import match_actions
 from raytransfer.correspondence.actions.equivalent import settle_twins
 from raytransfer.correspondence.frames.denoising import restores, round_trip_error
-from raytransfer.correspondence.learner import Problem, Worker
+from raytransfer.correspondence.learner import Worker
 from raytransfer.correspondence.pair import Correspondence
+from raytransfer.correspondence.problem import Problem
 from raytransfer.correspondence.selection import Choice, choose_by_play
 from raytransfer.correspondence.starts import Memories, find_starts
 from raytransfer.distributed.cluster import capacity

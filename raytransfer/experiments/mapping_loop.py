@@ -15,8 +15,9 @@ from raytransfer.agents.saved import save_module
 from raytransfer.config.schema import TargetExperiment
 from raytransfer.correspondence.batches import gather
 from raytransfer.correspondence.frames.denoising import RestoringLearner, restores
-from raytransfer.correspondence.learner import Learner, Problem, Worker
+from raytransfer.correspondence.learner import Learner, Worker
 from raytransfer.correspondence.pair import Correspondence
+from raytransfer.correspondence.problem import Problem
 from raytransfer.runs.checkpoints import Checkpoints, Order
 from raytransfer.runs.folder import Row
 from raytransfer.tasks.environments import Task

@@ -9,11 +9,8 @@ from raytransfer.agents.importers.imported import ImportedQ
 from raytransfer.agents.saved import load_q
 from raytransfer.config.schema import (
     ATARI_DQN_DEFAULTS,
-    FROM_LOSS_DEFAULTS,
     TRANSFERRED_DQN_DEFAULTS,
     VECTOR_DQN_DEFAULTS,
-    VECTOR_MAP_DEFAULTS,
-    WARP_DEFAULTS,
     CorrespondenceConfig,
     DQNConfig,
     Experiment,
@@ -25,7 +22,10 @@ from raytransfer.config.schema import (
     TargetExperiment,
     TaskConfig,
 )
+from raytransfer.correspondence.frames.method import WARP_DEFAULTS
+from raytransfer.correspondence.gan.method import FROM_LOSS_DEFAULTS
 from raytransfer.correspondence.pair import find_generator
+from raytransfer.correspondence.vectors.method import VECTOR_MAP_DEFAULTS
 from raytransfer.errors import InputError
 from raytransfer.experiments.agent_files import import_agent
 from raytransfer.experiments.plans import SourcePlan, TransferPlan, check_memory, replay_bytes

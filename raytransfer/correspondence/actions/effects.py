@@ -1,6 +1,7 @@
 """The action half of C(s, a): which source action each of the target's is, by its effects."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +9,12 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from raytransfer.agents.dqn.network import QNetwork
+from raytransfer.correspondence.actions.map import ActionMap
+from raytransfer.correspondence.problem import RandomPlay
 from raytransfer.tasks.memory import Memory
 
 MOST_ROWS = 10_000
@@ -20,44 +23,23 @@ SHRINKAGE = 0.05
 # In standard errors: actions nearer than this are twins, and a smaller gain keeps the identity.
 TWINS_WITHIN = 5
 CLEAR_GAIN = 4
-# Only so that a spare action loses a tie.
-SPARE_COST = 1e-4
 
 
-class Wiring(NamedTuple):
-    actions: list[int]
-    """For each target action, the source's."""
-    spare: list[int]
-    """Target actions that only repeat another's."""
+@dataclass(frozen=True)
+class ActionSettings:
+    """The numbers of matching actions by their effects, and of telling equivalent ones apart."""
 
 
 class ActionMatch(NamedTuple):
-    wiring: Wiring
-    twins: list[list[int]]
+    action_map: ActionMap
+    equivalent: list[list[int]]
     """Groups of source actions that their effects do not tell apart."""
 
 
-class Rewired(nn.Module):
-    """From the source's action values to the target's."""
-
-    actions: Tensor
-    costs: Tensor
-
-    def __init__(self, wiring: Wiring) -> None:
-        super().__init__()
-        self.register_buffer("actions", torch.tensor(wiring.actions))
-        self.register_buffer("costs", torch.zeros(len(wiring.actions)))
-        self.costs[wiring.spare] = SPARE_COST
-
-    def forward(self, values: Tensor) -> Tensor:
-        values = values[:, self.actions]
-        return values - self.costs * (1 + values.abs())
-
-
 def match_actions(
-    source: Memory, target: Memory, to_source: Callable[[Tensor], Tensor], counts: tuple[int, int]
+    random: RandomPlay, to_source: Callable[[Tensor], Tensor], settings: ActionSettings
 ) -> ActionMatch:
-    """From two random-policy memories, with `counts` actions."""
+    source, target, counts = random.source, random.target, random.action_counts
     own, own_actions = _effects(source, source, lambda states: states)
     seen, seen_actions = _effects(target, source, to_source)
     if not source.pixels:
@@ -87,12 +69,12 @@ def match_actions(
     return ActionMatch(cheapest_wiring(costs - 1e-6 * np.eye(*costs.shape)), twins)
 
 
-def cheapest_wiring(costs: np.ndarray) -> Wiring:
+def cheapest_wiring(costs: np.ndarray) -> ActionMap:
     """`costs` are (target actions, source actions)."""
     paired, partners = linear_sum_assignment(costs)
     actions = costs.argmin(axis=1)
     actions[paired] = partners
-    return Wiring(actions.tolist(), np.setdiff1d(np.arange(len(costs)), paired).tolist())
+    return ActionMap(actions.tolist(), np.setdiff1d(np.arange(len(costs)), paired).tolist())
 
 
 @torch.no_grad()

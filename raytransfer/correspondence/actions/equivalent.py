@@ -5,34 +5,34 @@ from contextlib import closing
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from raytransfer.correspondence.actions.effects import SPARE_COST, ActionMatch, Wiring
-from raytransfer.correspondence.selection import earnings
+from raytransfer.correspondence.actions.effects import ActionMatch, ActionSettings
+from raytransfer.correspondence.actions.map import SPARE_COST, ActionMap
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.rollouts import Policy, Rollout
 
-ENVS = 4
-ROUNDS = 8
+ENVS = 1
+ROUNDS = 32
 SHORTEST_BLOCK = 40
 # Standard errors of gain that it takes to leave the identity.
 CLEAR_GAIN = 2.0
 
 
-def settle_twins(
-    task: Task, values: Policy, match: ActionMatch, budget: int, seed: int
-) -> tuple[Wiring, int]:
+def settle_equivalents(
+    task: Task, values: Policy, match: ActionMatch, budget: int, seed: int, settings: ActionSettings
+) -> ActionMap:
     """The wiring to keep, and the target steps spent. `values` are those of source actions.
 
     Each block of play draws a wiring for every group at once, as in a factorial experiment.
     """
-    actions = np.array(match.wiring.actions)
-    groups = [(np.flatnonzero(np.isin(actions, own)), np.array(own)) for own in match.twins]
+    actions = np.array(match.action_map.performs)
+    groups = [(np.flatnonzero(np.isin(actions, own)), np.array(own)) for own in match.equivalent]
     groups = [(theirs, own) for theirs, own in groups if len(theirs)]
     rounds = min(ROUNDS, budget // (ENVS * SHORTEST_BLOCK))
     if not (groups and rounds):
-        return match.wiring, 0
+        return match.action_map
     length, rng = budget // (ENVS * rounds), np.random.default_rng(seed)
     tried = np.tile(actions, (rounds, ENVS, 1))
-    spare = np.tile(np.isin(np.arange(len(actions)), match.wiring.spare), (rounds, ENVS, 1))
+    spare = np.tile(np.isin(np.arange(len(actions)), match.action_map.spare), (rounds, ENVS, 1))
     for theirs, own in groups:
         for block, turn in enumerate(rng.permutation(rounds * ENVS)):
             place = (*divmod(block, ENVS), np.roll(theirs, turn))
@@ -43,8 +43,8 @@ def settle_twins(
         gains = [_play(rollout, values, *each, length) for each in zip(tried, spare, strict=True)]
     outcomes = np.concatenate(gains)
     used = np.where(spare, -1, tried).reshape(len(outcomes), -1)
-    kept = np.where(np.isin(np.arange(len(actions)), match.wiring.spare), -1, actions)
-    is_identity = match.wiring == (list(range(len(actions))), [])
+    kept = np.where(np.isin(np.arange(len(actions)), match.action_map.spare), -1, actions)
+    is_identity = match.action_map == ActionMap(list(range(len(actions))), [])
     for theirs, own in groups:
         paired = used[:, theirs, None] == own
         counts = paired.sum(axis=0).clip(min=1)
@@ -55,8 +55,10 @@ def settle_twins(
         if means[best].mean() - means[now].mean() > CLEAR_GAIN * error * is_identity:
             kept[theirs] = -1
             kept[theirs[best[0]]] = own[best[1]]
-    wiring = Wiring(np.where(kept < 0, actions, kept).tolist(), np.flatnonzero(kept < 0).tolist())
-    return wiring, rounds * length * ENVS
+    wiring = ActionMap(
+        np.where(kept < 0, actions, kept).tolist(), np.flatnonzero(kept < 0).tolist()
+    )
+    return wiring
 
 
 def _play(
@@ -71,3 +73,10 @@ def _play(
     before = values(rollout.envs.states).max(axis=1)
     earned = earnings(rollout, policy, length)
     return earned + values(rollout.envs.states).max(axis=1) - before
+
+
+def earnings(rollout: Rollout, policy: Policy, length: int) -> np.ndarray:
+    """Each environment's reward over the episodes it took: where every step pays, ending costs."""
+    steps = (rollout.step(policy, 0)[1] for _ in range(length))
+    rewards, ended = zip(*((step.rewards, step.ended) for step in steps), strict=True)
+    return np.sum(rewards, axis=0) / (1 + np.sum(ended, axis=0))

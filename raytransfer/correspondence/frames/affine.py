@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from raytransfer.correspondence.frames.alignment import warp
+from raytransfer.correspondence.frames.alignment import Alignment, invert, warp
 from raytransfer.correspondence.generators import Generator, HalfSizeBranch
+from raytransfer.correspondence.pair import Correspondence
+from raytransfer.tasks.memory import Memory
 
 
 class WarpGenerator(Generator):
@@ -26,3 +28,14 @@ class WarpGenerator(Generator):
         frames = warp(frames.transpose(0, 1), self.theta[None], self.size, "bicubic")
         frames = self.contrast * frames.transpose(0, 1)
         return frames + self.residual(frames)
+
+
+def starting_at(alignment: Alignment, source: Memory, target: Memory) -> Correspondence:
+    pair = Correspondence.between(source, target, "warp", "fast")
+    theta, contrast = alignment.theta, torch.tensor(alignment.contrast)
+    there, back = (theta, contrast), (invert(theta), 1 / contrast)
+    for generator, values in ((pair.to_source, there), (pair.to_target, back)):
+        weights = dict(zip(("theta", "contrast"), values, strict=True))
+        generator.load_state_dict(weights, strict=False)
+    pair.to_target.settle_background(source, target)
+    return pair.for_play(source, target)

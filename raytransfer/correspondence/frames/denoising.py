@@ -18,8 +18,9 @@ from raytransfer.correspondence.batches import gather, sample
 from raytransfer.correspondence.discriminators import PatchDiscriminator
 from raytransfer.correspondence.frames.activity import blurred, spread
 from raytransfer.correspondence.frames.layered import LayeredGenerator
-from raytransfer.correspondence.learner import Draw, Learner, Problem, Terms
+from raytransfer.correspondence.learner import Draw, Learner, Terms
 from raytransfer.correspondence.pair import Correspondence
+from raytransfer.correspondence.problem import Problem
 
 # The round trip's two terms have an exact answer, and the other two only a rough one.
 PAIRED_WEIGHT = 30.0
@@ -33,6 +34,7 @@ JUDGED_STATES = 192
 
 class RestoringLearner(Learner):
     betas = (0.9, 0.99)
+    clutter: Tensor
 
     def _new_judges(self) -> list[nn.Module]:
         return [PatchDiscriminator(self.pair.to_source.output)]
@@ -42,11 +44,13 @@ class RestoringLearner(Learner):
 
     def _draw(self, count: int, rng: np.random.Generator) -> Draw:
         problem, device = self.problem, self.worker.device
-        random = sample(problem.source_random_memory, max(count // 4, 1), rng, device).states
-        expert = sample(problem.source_memory, count - count // 4, rng, device).states
+        random = sample(problem.random.source, max(count // 4, 1), rng, device).states
+        expert = sample(problem.agent_memory, count - count // 4, rng, device).states
         states = torch.cat([expert, random[: count // 4]])
-        target = sample(problem.target_memory, len(random), rng, device)
-        return Draw(random, states, target, _as_target(self.pair, problem, states, rng, doubt=1))
+        target = sample(problem.random.target, len(random), rng, device)
+        return Draw(
+            random, states, target, _as_target(self.pair, self.clutter, states, rng, doubt=1)
+        )
 
     def _generator_terms(self, draw: Draw, weights: LossConfig) -> tuple[Terms, list[Tensor]]:
         mapped, mapped_next, cycled = self._map_all(draw)
@@ -78,29 +82,25 @@ class RestoringLearner(Learner):
     def _q_unit(self) -> float:
         """How much action values vary, which differs from agent to agent by orders of magnitude."""
         rng = np.random.default_rng(self.seed)
-        states = sample(self.problem.source_memory, 128, rng, self.worker.device).states
+        states = sample(self.problem.agent_memory, 128, rng, self.worker.device).states
         return self.q(states).std().item() or 1.0
 
 
-def restores(pair: Correspondence) -> bool:
-    return isinstance(pair.to_target, LayeredGenerator)
-
-
 @torch.no_grad()
-def round_trip_error(pair: Correspondence, problem: Problem) -> float:
+def round_trip_error(pair: Correspondence, problem: Problem, clutter: Tensor) -> float:
     """The Q loss on the source agent's states, through the target's clutter."""
-    memory, rng = problem.source_memory, np.random.default_rng(0)
+    memory, rng = problem.agent_memory, np.random.default_rng(0)
     errors = []
     for states in gather(memory, spread(len(memory), JUDGED_STATES)).states.split(8):
-        cycled = pair.to_source(_as_target(pair, problem, states, rng, doubt=0))
-        errors.append(losses.q_loss(problem.q, states, cycled))
+        cycled = pair.to_source(_as_target(pair, clutter, states, rng, doubt=0))
+        errors.append(losses.q_loss(problem.agent, states, cycled))
     return torch.stack(errors).mean().nan_to_num(torch.inf).item()
 
 
 def _as_target(
-    pair: Correspondence, problem: Problem, states: Tensor, rng: np.random.Generator, doubt: float
+    pair: Correspondence, clutter: Tensor, states: Tensor, rng: np.random.Generator, doubt: float
 ) -> Tensor:
-    generator, clutter = cast(LayeredGenerator, pair.to_target), cast(Tensor, problem.clutter)
+    generator = cast(LayeredGenerator, pair.to_target)
     images = (states - generator.input.background).view(-1, generator.channels, *states.shape[2:])
     shift = rng.normal(0, doubt * 2 * SHIFT / max(states.shape[2:]), 2)
     images = generator.moved(images, torch.tensor(shift).to(states))

@@ -11,7 +11,6 @@ from raytransfer.correspondence.frames.appearance import Appearance
 from raytransfer.correspondence.frames.camera import pixel_grid
 from raytransfer.correspondence.frames.completion import Completion
 from raytransfer.correspondence.generators import Generator
-from raytransfer.correspondence.vectors.networks import VectorGenerator
 from raytransfer.hardware import mixed_precision
 from raytransfer.tasks.memory import Memory
 
@@ -41,8 +40,6 @@ class LayeredGenerator(Generator):
     def both_ways(
         cls, source_shape: Sequence[int], target_shape: Sequence[int], stacked: bool
     ) -> tuple[Generator, Generator]:
-        if len(source_shape) == 2:
-            return VectorGenerator.both_ways(source_shape, target_shape, stacked)
         channels = 1 if stacked else source_shape[0]
         return (
             cls(target_shape, source_shape, channels, restores=True),
