@@ -1,17 +1,14 @@
-"""Means with 95% intervals, and how much of a source's skill a transfer recovered."""
+"""Means, gains and ratios of returns, with 95% intervals."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy.special import stdtrit
 
 CONFIDENCE = 0.95
-MATCHED_FROM = 0.25
-RESEMBLES_FROM = 0.45
-# With no score to confirm it. Different games with a ball and a paddle come near this.
-SURELY_RESEMBLES_FROM = 0.65
+Returns = Sequence[float]
 
 
 class Estimate(NamedTuple):
@@ -44,7 +41,7 @@ def interval_margin(samples: ArrayLike) -> Any:
     """Half the width of Student's t interval, for the mean along the first axis."""
     values = np.asarray(samples, float)
     error = values.std(axis=0, ddof=1) / np.sqrt(len(values))
-    return stats.t.ppf((1 + CONFIDENCE) / 2, len(values) - 1) * error
+    return stdtrit(len(values) - 1, (1 + CONFIDENCE) / 2) * error
 
 
 def mean_interval(values: Sequence[float]) -> Estimate:
@@ -55,41 +52,37 @@ def mean_interval(values: Sequence[float]) -> Estimate:
     return Estimate(mean, mean - margin, mean + margin)
 
 
-def resemblance_needed(results: Mapping[str, Any]) -> float:
-    return RESEMBLES_FROM if "score" in results else SURELY_RESEMBLES_FROM
+def paired_gain(own: Returns, other: Returns) -> Estimate:
+    """Of episodes that began from the same starts."""
+    return mean_interval(np.subtract(own, other).tolist())
 
 
-def recovery_of(results: Mapping[str, Any]) -> dict[str, Any]:
-    """A constant action scores well in some games, so a match must also look like its source."""
-    resembles = results.get("resemblance", 1) >= resemblance_needed(results)
-    if "score" not in results:
-        return {"recovered": None, "recovered_interval": None, "matched": resembles}
-    names = ("score", "source_score", "random_score")
-    found = recovery(*(results[f"{name}_returns"] for name in names))
-    return found | {"matched": found["matched"] and resembles}
+def standard_error(returns: Returns, expected_spread: float) -> float:
+    """Of the mean. A few returns may agree by chance, so `expected_spread` counts as one more."""
+    squares = np.var(returns) * len(returns) + expected_spread**2
+    return float(np.sqrt(squares) / len(returns))
 
 
-def recovery(
-    returns: Sequence[float], source_returns: Sequence[float], random_returns: Sequence[float]
-) -> dict[str, Any]:
-    """`recovered`, its bootstrap interval, and `matched`: whether it is surely above a quarter.
+def gain_in_errors(own: Returns, other: Returns, expected_spread: float) -> float:
+    """How many standard errors the mean of `own` lies above that of `other`."""
+    error = np.hypot(*(standard_error(each, expected_spread) for each in (own, other)))
+    return float((np.mean(own) - np.mean(other)) / max(error, np.finfo(float).tiny ** 0.5))
 
-    A source no better than random play leaves nothing to recover, and gives None.
+
+def recovered(own: Returns, source: Returns, random: Returns) -> Estimate | None:
+    """(own - random) / (source - random), with Fieller's interval from each mean's t interval.
+
+    None if the source is not clearly above random play, which leaves nothing to recover.
     """
-    gap = np.mean(source_returns) - np.mean(random_returns)
-    if gap <= interval_margin(source_returns) + interval_margin(random_returns):
-        return {"recovered": None, "recovered_interval": None, "matched": False}
-
-    def recovered(own: Any, source: Any, random: Any, axis: int = -1) -> Any:
-        floor = np.mean(random, axis)
-        return (np.mean(own, axis) - floor) / (np.mean(source, axis) - floor)
-
-    samples = (returns, source_returns, random_returns)
-    low, high = stats.bootstrap(
-        samples, recovered, method="percentile", batch=100, rng=0, confidence_level=CONFIDENCE
-    ).confidence_interval
-    return {
-        "recovered": float(recovered(*samples)),
-        "recovered_interval": [float(low), float(high)],
-        "matched": bool(low > MATCHED_FROM),
-    }
+    if min(map(len, (own, source, random))) < 2:
+        return None
+    gain, gap = (float(np.mean(each) - np.mean(random)) for each in (own, source))
+    own_margin, source_margin, random_margin = map(interval_margin, (own, source, random))
+    if gap <= source_margin + random_margin:
+        return None
+    # The ends are the ratios r at which gain - r * gap is just within its own margin of zero.
+    a = gap**2 - source_margin**2 - random_margin**2
+    b = gain * gap - random_margin**2
+    c = gain**2 - own_margin**2 - random_margin**2
+    half_width = np.sqrt(max(b**2 - a * c, 0))
+    return Estimate(gain / gap, float((b - half_width) / a), float((b + half_width) / a))

@@ -49,6 +49,14 @@ class Correspondence(nn.Module):
     def arguments(self) -> dict[str, Any]:
         return self._arguments | {"action_map": self.action_map and asdict(self.action_map)}
 
+    @property
+    def maps_states(self) -> bool:
+        return not isinstance(self.to_source, Identity)
+
+    @classmethod
+    def unchanged(cls, state_shape: Sequence[int]) -> "Correspondence":
+        return cls(state_shape, state_shape, "identity").eval()
+
     @classmethod
     def between(
         cls, source: Memory, target: Memory, generator: str, size: str = "fast"

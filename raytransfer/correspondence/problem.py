@@ -43,6 +43,22 @@ class RandomPlay(NamedTuple):
 
 
 @dataclass(frozen=True)
+class SourceData:
+    """An agent, and what is known of its own task."""
+
+    agent: Agent
+    dynamics: Dynamics
+    agent_memory: Memory
+    random_memory: Memory
+
+    def facing(self, target_memory: Memory, actions: gym.spaces.Discrete) -> "Problem":
+        """The problem of mapping a target with these actions, whose random play this is."""
+        own_actions = self.agent.action_space
+        random = RandomPlay(self.random_memory, target_memory.without_flashes(), own_actions, actions)
+        return Problem(self.agent, self.dynamics, self.agent_memory, random)
+
+
+@dataclass(frozen=True)
 class Problem:
     """Of the target it holds random play alone, and nothing of how the target was made."""
 

@@ -1,27 +1,181 @@
 """Selection by evaluation: a race between policies in the target, on a budget of steps."""
 
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from raytransfer.analysis.statistics import gain_in_errors, standard_error
+from raytransfer.analysis.verdict import Baselines
+from raytransfer.correspondence.problem import Problem
+from raytransfer.correspondence.rewards import reward_scale
+from raytransfer.tasks.environments import Task
+from raytransfer.tasks.rollouts import Policy, Rollout
+from raytransfer.tasks.seeds import derive_seed
 
 
 @dataclass(frozen=True)
 class SelectionSettings:
+    """Gains are in standard errors. Shares of returns are of the source's gain over random play."""
+
     clear_gain: float = 2.0
-    """Standard errors of gain that it takes to replace the unchanged agent, or to leave a race."""
-    slight_gain: float = 0.5
-    """Standard errors of gain that it takes for one map to replace an earlier one."""
+    """For a map to replace an unchanged agent that is of use."""
+    slight_gain: float = 0.7
+    """For it to replace one that is not, or an earlier map."""
+    decisive_gain: float = 3.5
+    """For the policy that trails to stop playing. It is high, since every episode is a new test."""
     least_gain: float = 0.03
-    """The smallest gain worth a map, as a share of the source's gain over random play."""
-    prior_spread: float = 0.15
-    """The spread of returns that is expected before any is seen, as a share of the same."""
-    good_enough: float = 0.95
-    """A policy that keeps recovering this share ends the race."""
+    """The smallest share that is worth a map."""
+    expected_spread: float = 0.15
+    """The least spread of returns that is assumed before any is seen, as a share."""
+    good_enough: float = 0.88
+    """Once a policy surely recovers this share, later ones are not tried."""
     least_episodes: int = 2
-    """Played by a policy before it can win."""
-    whole_episodes: int = 8
-    """Episodes are played whole if the budget holds this many of the agent's usual length."""
-    stretches: int = 16
-    """Otherwise they are cut, so that the budget holds this many."""
-    share_for_starts: float = 0.1
-    """Of the budget, for each of several starts, to choose the one to train."""
+    """Played by the unchanged agent and by the leader before a race may end."""
+    horizon_factor: float = 3.0
+    """An episode is cut at this many times the agent's usual length, or a quarter of the budget."""
+    long_episode: int = 625
+    """An agent whose episodes are longer plays only the first `stretch` steps of each."""
+    stretch: int = 250
+    """See `long_episode`. It doubles while all policies tie."""
+    share_for_each_start: float = 0.1
+    """Of the budget, for choosing which of several starts to train."""
     share_before_equivalents: float = 0.3
     """Of the budget, for the race that comes before equivalent actions are told apart."""
+
+
+class Race:
+    """Policies play episodes from the same starts, one at a time, until one stands out.
+
+    Earlier policies have the first claim. Returns are kept from one `run` to the next.
+    """
+
+    def __init__(
+        self, task: Task, problem: Problem, settings: SelectionSettings, budget: int, seed: int
+    ) -> None:
+        self.task, self.problem, self.settings, self.seed = task, problem, settings, seed
+        self.returns: dict[str, list[float]] = defaultdict(list)
+        self._rewards = problem.random.target.rewards
+        self._longest = max(budget // 4, 1)
+        length = problem.agent_memory.episode_length
+        horizon = max(int(settings.horizon_factor * length), settings.stretch)
+        self._measure_at(settings.stretch if length > settings.long_episode else horizon)
+
+    def run(self, policies: Mapping[str, Policy], budget: int) -> None:
+        """Play, for at most `budget` steps."""
+        end = self.task.steps + budget
+        if budget < self.horizon:
+            return
+        with closing(Rollout(self.task, 1)) as rollout:
+            while self.task.steps < end and (name := self._next(list(policies))):
+                returns, horizon = self.returns[name], min(self.horizon, end - self.task.steps)
+                seed = derive_seed(self.seed, "episode", len(returns))
+                rewards, ended = rollout.episode(policies[name], seed, horizon)
+                if ended or horizon == self.horizon:
+                    returns.append(float(rewards.sum()))
+                self._learn_from(rewards, ended, list(policies), end - self.task.steps)
+
+    def best(self, names: Sequence[str]) -> str:
+        """Among policies with a like claim: the first, unless a later one has done better."""
+        best, *others = [name for name in names if self.returns[name]] or names[:1]
+        for name in others:
+            if self._is_ahead(name, best, self.settings.slight_gain):
+                best = name
+        return best
+
+    def replaces(self, name: str, unchanged: str) -> bool:
+        """Whether the episodes so far are evidence enough to use a map."""
+        if not (self.returns[name] and self.returns[unchanged]):
+            return False
+        # There is little to lose with an agent that does no better than random play.
+        gain = np.mean(self.returns[unchanged]) - np.mean(self.baselines.random)
+        is_useless = gain < self.settings.expected_spread * self._gap()
+        settings = self.settings
+        errors = settings.slight_gain if is_useless else settings.clear_gain
+        return self._is_ahead(name, unchanged, errors)
+
+    def is_good_enough(self, name: str) -> bool:
+        returns, baselines = self.returns[name], self.baselines
+        if len(returns) < self.settings.least_episodes or not self._source_gap():
+            return False
+        surely = np.mean(returns) - self.settings.clear_gain * standard_error(returns, self._spread())
+        return bool(surely - np.mean(baselines.random) >= self.settings.good_enough * self._gap())
+
+    def verdict(self, name: str, unchanged: str | None) -> dict[str, Any]:
+        """On `name`, from these few episodes, for a run that takes no final scores."""
+        is_useful = self.baselines.is_useful(self.returns[name])
+        if not is_useful:
+            return {"verdict": "failed", "matched": False}
+        return {"verdict": "unchanged" if name == unchanged else "helped", "matched": True}
+
+    def _next(self, names: list[str]) -> str | None:
+        """The policy whose next episode says most, or None if the race is decided."""
+        entered = []
+        for name in names:
+            entered.append(name)
+            returns = self.returns[name]
+            if not returns or self._may_be_good_enough(name):
+                return name
+            if self.is_good_enough(name):
+                break
+        leader = max(entered, key=lambda name: np.mean(self.returns[name]))
+        for name in (leader, names[0]):
+            if len(self.returns[name]) < self.settings.least_episodes:
+                return name
+        decisive = self.settings.decisive_gain
+        close = [name for name in entered if not self._is_ahead(leader, name, decisive)]
+        if len(close) == 1 or self.is_good_enough(close[0]):
+            return None
+        return min(close, key=lambda name: (len(self.returns[name]), -np.mean(self.returns[name])))
+
+    def _may_be_good_enough(self, name: str) -> bool:
+        """Confirming a policy that has matched the source so far costs less than trying the rest."""
+        returns, gap = self.returns[name], self._source_gap()
+        if not gap or len(returns) > self.settings.least_episodes:
+            return False
+        return bool(min(returns) - np.mean(self.baselines.random) >= 0.97 * gap)
+
+    def _is_ahead(self, name: str, other: str, errors: float) -> bool:
+        own, theirs = self.returns[name], self.returns[other]
+        is_worth_it = np.mean(own) - np.mean(theirs) > self.settings.least_gain * self._gap()
+        return bool(is_worth_it and gain_in_errors(own, theirs, self._spread()) > errors)
+
+    def _source_gap(self) -> float:
+        source, random = self.baselines.source, self.baselines.random
+        return max(float(np.mean(source) - np.mean(random)), 0) if source else 0.0
+
+    def _gap(self) -> float:
+        """The scale of returns: the source's gain over random play, or else their range here."""
+        seen = [each for returns in self.returns.values() for each in returns]
+        return self._source_gap() or float(np.ptp([*seen, np.mean(self.baselines.random)]))
+
+    def _spread(self) -> float:
+        source = self.baselines.source or [0.0]
+        return max(self.settings.expected_spread * self._gap(), float(np.std(source)))
+
+    def _learn_from(self, rewards: np.ndarray, ended: bool, names: list[str], left: int) -> None:
+        if rewards.any() and not self._rewards.any():
+            # Random play earned nothing, so this is the first sight of the target's units.
+            self._rewards = rewards
+            self._measure_at(self.horizon)
+        returns = [self.returns[name] for name in names]
+        all_tie = all(returns) and len({each for own in returns for each in own}) == 1
+        can_grow = 2 * self.horizon * len(names) <= left and self.horizon < self._longest
+        if all_tie and can_grow and not ended and len(names) > 1:
+            self.returns.clear()
+            self._measure_at(2 * self.horizon)
+
+    def _measure_at(self, horizon: int) -> None:
+        """Find what random play and the source earn in episodes that are cut at `horizon`."""
+        self.horizon = min(horizon, self._longest)
+        agent, random = self.problem.agent_memory, self.problem.random
+        known = np.r_[agent.rewards, random.source.rewards]
+        self.reward_scale = scale = reward_scale(known, random.source.rewards, self._rewards)
+        source = agent.returns(min(self.horizon, self.task.time_limit or self.horizon))
+        self.baselines = Baselines(
+            random.target.returns(self.horizon),
+            source=[scale * each for each in source] if scale else None,
+        )

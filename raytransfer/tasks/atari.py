@@ -18,6 +18,8 @@ SINGLE_GAME_KEYS = {"mode", "difficulty"}
 class Emulators:
     """ale-py's batch of games, with the methods of `Copies`."""
 
+    time_limit = None
+
     def __init__(self, env: str, count: int, kwargs: dict[str, Any]) -> None:
         self._games = AtariVectorEnv(
             gym.spec(env).kwargs["game"],

@@ -28,6 +28,7 @@ class Copies:
     def __init__(self, envs: Sequence[gym.Env], closes: bool = True) -> None:
         self._envs, self._closes = envs, closes
         self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
+        self.time_limit = _time_limit(envs[0])
         self._is_box = isinstance(self.observation_space, gym.spaces.Box)
 
     def reset(self, seed: int) -> np.ndarray:
@@ -59,6 +60,15 @@ class Copies:
         return (
             np.array(observation) if self._is_box else flatten(self.observation_space, observation)
         )
+
+
+def _time_limit(env: gym.Env) -> int | None:
+    limits = []
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        env = env.env
+    return min(limits, default=None)
 
 
 def sample_observations(env: gym.Env, steps: int = 8) -> np.ndarray:

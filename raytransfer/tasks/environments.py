@@ -33,6 +33,8 @@ class Task:
     live = True
     """Whether it can be played."""
     most_copies = sys.maxsize
+    time_limit: int | None = None
+    """The steps after which its episodes are truncated, if it says."""
 
     def __init__(self, config: TaskConfig, layout: Layout | None = None) -> None:
         self.config = config
@@ -63,6 +65,10 @@ class Task:
     @property
     def first_action(self) -> int:
         return int(self.action_space.start)
+
+    @property
+    def spaces(self) -> TaskSpaces:
+        return TaskSpaces(self.observation_space, self.action_space, self.layout)
 
     def sibling(self, config: TaskConfig) -> Self:
         """The same environment with other arguments or variants, without the cost of making it."""
@@ -130,6 +136,7 @@ class Task:
 
     def _spaces(self) -> tuple[gym.Space, gym.Space]:
         with closing(self.make_copies(1)) as copies:
+            self.time_limit = copies.time_limit
             return copies.observation_space, copies.action_space
 
     def _samples(self) -> np.ndarray:

@@ -33,6 +33,18 @@ class Memory:
         chosen["last"] |= np.diff(rows, append=-1) != 1
         return replace(self, **chosen)
 
+    def returns(self, horizon: int) -> list[float]:
+        """Of each trajectory's first `horizon` steps."""
+        trajectories = np.split(self.rewards, np.flatnonzero(self.last[:-1]) + 1)
+        # The end of the recording, not of an episode, closes the last one.
+        if len(trajectories) > 1 and len(trajectories[-1]) < horizon and not self.terminated[-1]:
+            trajectories.pop()
+        return [float(rewards[:horizon].sum(dtype=float)) for rewards in trajectories]
+
+    @property
+    def episode_length(self) -> float:
+        return len(self) / int(self.last.sum())
+
     @property
     def pixels(self) -> bool:
         return self.frames.ndim == 3

@@ -9,6 +9,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector.utils import batch_space, iterate
 from numpy.typing import ArrayLike
 
 from raytransfer.errors import InputError
@@ -95,6 +96,39 @@ class Layout:
         low, high = self.pixel_range
         arranged = self.arranged(states)
         return arranged * ((high - low) / 255) + low if self.pixels else arranged
+
+
+class TaskSpaces(NamedTuple):
+    """A task's spaces, and how its observations become states."""
+
+    observations: gym.Space
+    actions: gym.spaces.Discrete
+    layout: Layout
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "TaskSpaces":
+        spaces = from_json(data["observations"]), from_json(data["actions"])
+        return cls(*spaces, Layout(**data["layout"]))
+
+    def to_json(self) -> dict[str, Any]:
+        spaces = {"observations": to_json(self.observations), "actions": to_json(self.actions)}
+        return spaces | {"layout": asdict(self.layout)}
+
+    def states(self, observations: Any) -> np.ndarray:
+        """A batch of the environment's observations as states. A Dict's may be a dict of arrays."""
+        if not self.layout.flattened:
+            return self.layout.states(observations)
+        if isinstance(observations, Mapping):
+            observations = iterate(batch_space(self.observations), observations)
+        try:
+            flat = [flatten(self.observations, each) for each in observations]
+        except (KeyError, TypeError, ValueError, IndexError) as error:
+            raise InputError(f"give a batch of observations of {self.observations}: {error}") from None
+        return self.layout.states(flat)
+
+    def observation(self, state: np.ndarray) -> Any:
+        """The member of the observation space that is nearest to one state."""
+        return nearest_member(self.observations, self.layout.observations(state[None]).ravel())
 
 
 def _flat_size(space: gym.Space) -> int:

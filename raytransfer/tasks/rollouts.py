@@ -12,10 +12,11 @@ from raytransfer.tasks.memory import Memory, Recorder
 from raytransfer.tasks.seeds import derive_seed
 
 Policy = Callable[[np.ndarray], np.ndarray]
-"""From a batch of states to action values. `None` in its place is the random policy."""
+"""From a batch of states to action preferences. `None` in its place is the random policy."""
 
 # Enough to batch the network, and few enough to start quickly: an emulator takes 0.2 s.
 ENVS_AT_ONCE = 5
+CONSTANT_TRIAL_STEPS = 500
 
 
 class Played(NamedTuple):
@@ -74,6 +75,17 @@ class Rollout:
             returns += totals.tolist()
         return Played(returns[: settings.episodes], steps)
 
+    def episode(self, policy: Policy, seed: int, horizon: int) -> tuple[np.ndarray, bool]:
+        """The rewards of a lone environment's first `horizon` steps, and whether it ended."""
+        self.restart(seed)
+        rewards = []
+        for _ in range(horizon):
+            step = self.envs.step(policy(self.envs.states).argmax(axis=1))
+            rewards.append(step.rewards[0])
+            if step.ended[0]:
+                return np.array(rewards), True
+        return np.array(rewards), False
+
     def pop_returns(self) -> list[float]:
         """Returns of the episodes that ended since the last call."""
         finished, self._finished = self._finished, []
@@ -94,6 +106,21 @@ def collect(
 def play(task: Task, policy: Policy | None, settings: EvaluationConfig, seed: int) -> Played:
     with closing(Rollout(task, min(settings.episodes, ENVS_AT_ONCE, task.most_copies))) as rollout:
         return rollout.play(policy, settings, seed)
+
+
+def best_constant_returns(task: Task, settings: EvaluationConfig, seed: int) -> list[float]:
+    """A few episodes of the single action that does best when it is repeated."""
+
+    def constant(action: int) -> Policy:
+        preferences = np.eye(task.actions)[action]
+        return lambda states: np.tile(preferences, (len(states), 1))
+
+    policies = list(map(constant, range(task.actions)))
+    horizon = min(settings.max_steps, CONSTANT_TRIAL_STEPS)
+    with closing(Rollout(task, 1)) as rollout:
+        best = max(policies, key=lambda policy: rollout.episode(policy, seed, horizon)[0].sum())
+    few = settings.model_copy(update={"episodes": min(settings.episodes, ENVS_AT_ONCE)})
+    return play(task, best, few, derive_seed(seed, "constant")).returns
 
 
 def episode_batches(settings: EvaluationConfig, seed: int) -> list[tuple[EvaluationConfig, int]]:

@@ -1,0 +1,41 @@
+"""The units of a target's rewards, so that its returns can be set beside the source's."""
+
+import numpy as np
+
+# Rewards that never repeat give only a rough ratio, so one nearer to 1 than this is taken for 1.
+CLEAR_RATIO = 1.5
+LEAST_REPEATS = 3
+MOST_LEVELS = 20
+
+
+def reward_scale(source: np.ndarray, source_random: np.ndarray, target: np.ndarray) -> float | None:
+    """The factor from the source's rewards to the target's; None if they are unrelated.
+
+    `source` has the rewards of any play, and `source_random` those of random play, as `target` has.
+    """
+    own, seen = _levels(source), _levels(target)
+    if not (own.size and seen.size):
+        return _ratio_of_sizes(source_random, target)
+
+    def found(scale: float) -> np.ndarray:
+        return np.isclose(seen[:, None], scale * own, rtol=1e-4, atol=0).any(axis=1)
+
+    for scale in (1.0, *(seen[0] / own)):
+        if scale > 0 and found(scale).all():
+            return float(f"{scale:.5g}")
+    return 1.0 if found(1).any() else None
+
+
+def _levels(rewards: np.ndarray) -> np.ndarray:
+    """The values that come again and again, such as 1 for a point, the commonest first."""
+    values, counts = np.unique(rewards[rewards != 0].astype(np.float32), return_counts=True)
+    if len(values) > MOST_LEVELS:
+        values, counts = values[counts >= LEAST_REPEATS], counts[counts >= LEAST_REPEATS]
+    return values[np.argsort(-counts, kind="stable")][:MOST_LEVELS].astype(float)
+
+
+def _ratio_of_sizes(source: np.ndarray, target: np.ndarray) -> float:
+    if not (source.any() and target.any()):
+        return 1.0
+    ratio = float(np.abs(target).mean() / np.abs(source).mean())
+    return 1.0 if 1 / CLEAR_RATIO < ratio < CLEAR_RATIO else ratio
