@@ -4,7 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from torch import Tensor, nn
+
+from raytransfer.agents.modules import to_arrays
+
+Stored = tuple[dict[str, np.ndarray], dict[str, Any]]
 
 
 class Agent(nn.Module):
@@ -15,7 +20,7 @@ class Agent(nn.Module):
     """
 
     arguments: dict[str, Any]
-    """Plain data that, with its weights, builds it again."""
+    """Plain data that, with its weights, builds it again. An imported agent has none."""
     gives_values = True
     """Whether preferences are action values, and so also say how good a state is."""
     differentiable = True
@@ -28,6 +33,15 @@ class Agent(nn.Module):
     @property
     def actions(self) -> int:
         return int(self.action_space.n)
+
+    @property
+    def storable(self) -> bool:
+        """Whether `saved.save_agent` can write it. Finding out may take a few seconds, once."""
+        return True
+
+    def stored(self) -> Stored:
+        """The weights and the plain data that `saved.load_agent` builds it from."""
+        return to_arrays(self), self.arguments
 
     def forward(self, states: Tensor) -> Tensor:
         """From (batch, *state_shape) to (batch, actions)."""

@@ -1,17 +1,51 @@
-"""Networks and memories, to and from a run folder."""
+"""Agents, other networks and memories, to and from a run folder."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import prod
 from typing import Any, TypeVar
 
 from torch import nn
 
+from raytransfer.agents.agent import Agent
 from raytransfer.agents.dqn.network import QNetwork
-from raytransfer.agents.importers.imported import ImportedQ
+from raytransfer.agents.importers.imported import ImportedAgent
 from raytransfer.agents.modules import load_arrays, to_arrays
 from raytransfer.errors import InputError
 from raytransfer.runs.folder import RunFolder
 from raytransfer.tasks.memory import Memory
 
 M = TypeVar("M", bound=nn.Module)
+# What building a network raises when its file was damaged or edited.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+
+
+def save_agent(folder: RunFolder, name: str, agent: Agent) -> None:
+    """Write `agent` to `name`.safetensors. Raises InputError unless `agent.storable`."""
+    folder.write_weights(name, *agent.stored())
+
+
+def load_agent(folder: RunFolder, name: str = "q") -> Agent:
+    """The agent in `name`.safetensors. Code that it names runs only if `folder.trust` allows."""
+    weights, arguments = folder.read_weights(name)
+    with _explained(folder, name, "an agent"):
+        if _is_imported(arguments):
+            return ImportedAgent.restore(weights, arguments, folder)
+        sizes = prod(arguments["state_shape"]), arguments["actions"]
+        if max(sizes) > sum(array.size for array in weights.values()):
+            raise ValueError("it has too few weights for its spaces")
+        return _built(QNetwork, weights, arguments)
+
+
+def agent_spaces(folder: RunFolder, name: str = "q") -> tuple[tuple[int, ...], int, bool]:
+    """A stored agent's state shape, its number of actions, and whether it was imported.
+
+    Nothing is built, and no code that the folder names is imported.
+    """
+    _, arguments = folder.read_weights(name)
+    with _explained(folder, name, "an agent"):
+        state_shape = tuple(map(int, arguments["state_shape"]))
+        return state_shape, int(arguments["actions"]), _is_imported(arguments)
 
 
 def save_module(folder: RunFolder, name: str, module: Any) -> None:
@@ -20,23 +54,30 @@ def save_module(folder: RunFolder, name: str, module: Any) -> None:
 
 
 def load_module(folder: RunFolder, name: str, kind: type[M]) -> M:
-    return _built(kind, *folder.read_weights(name), f"{name} in {folder.path}")
-
-
-def load_q(folder: RunFolder, name: str = "q") -> QNetwork | ImportedQ:
     weights, arguments = folder.read_weights(name)
-    kind: Any = ImportedQ if "network" in arguments else QNetwork
-    return _built(kind, weights, arguments, f"{name} in {folder.path}")
+    with _explained(folder, name, f"a {kind.__name__}"):
+        return _built(kind, weights, arguments)
 
 
 def load_memory(folder: RunFolder, name: str) -> Memory:
     return Memory(**folder.read_arrays(name))
 
 
-def _built(kind: type[M], weights: dict[str, Any], arguments: dict[str, Any], origin: str) -> M:
-    try:
-        module = kind(**arguments)
-        load_arrays(module, weights)
-    except (TypeError, RuntimeError) as error:
-        raise InputError(f"{origin} is not a {kind.__name__}: {error}") from error
+def _is_imported(arguments: dict[str, Any]) -> bool:
+    return "layout" in arguments
+
+
+def _built(kind: type[M], weights: dict[str, Any], arguments: dict[str, Any]) -> M:
+    module = kind(**arguments)
+    load_arrays(module, weights)
     return module.eval()
+
+
+@contextmanager
+def _explained(folder: RunFolder, name: str, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except MALFORMED as error:
+        raise InputError(f"{name} in {folder.path} is not {kind}: {error}") from error

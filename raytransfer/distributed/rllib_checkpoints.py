@@ -1,19 +1,19 @@
-"""The Q-network in a stock RLlib DQN's checkpoint. Reading one unpickles it."""
+"""The module and the connectors in an RLlib checkpoint. Reading one unpickles it."""
 
 from pathlib import Path
+from typing import Any
 
-import gymnasium as gym
-from ray.rllib.algorithms.dqn.torch.default_dqn_torch_rl_module import DefaultDQNTorchRLModule
-from ray.rllib.core.models.torch.encoder import TorchCNNEncoder, TorchMLPEncoder
+from ray.rllib.connectors.connector_pipeline_v2 import ConnectorPipelineV2
 from ray.rllib.core.rl_module.rl_module import RLModule
-from torch import nn
 
-from raytransfer.agents.importers.imported import ChannelsLast, Dueling
+from raytransfer.agents.importers.rllib import Trained
 from raytransfer.errors import InputError
 
+PIPELINES = ("env_to_module_connector", "module_to_env_connector")
 
-def read_dqn(checkpoint: Path) -> tuple[nn.Module, gym.spaces.Box]:
-    """The network, which takes frames with their channels first, and its observation space."""
+
+def read_checkpoint(checkpoint: Path) -> Trained:
+    """`checkpoint` is an Algorithm's or an env runner's, or the folder of one module in it."""
     folders = sorted(file.parent for file in checkpoint.rglob("module_state.pkl"))
     folders = [folder for folder in folders if not any(folder in each.parents for each in folders)]
     if len(folders) != 1:
@@ -21,18 +21,18 @@ def read_dqn(checkpoint: Path) -> tuple[nn.Module, gym.spaces.Box]:
             f"{checkpoint} holds {len(folders)} RLModules; name the folder of one checkpoint, or "
             "of one module in it, from RLlib's new API stack"
         )
-    module = RLModule.from_checkpoint(str(folders[0].absolute()))
-    encoder = getattr(module, "encoder", None)
-    is_stock = type(module) is DefaultDQNTorchRLModule and module.num_atoms == 1
-    if not (is_stock and isinstance(encoder, TorchMLPEncoder | TorchCNNEncoder)):
-        raise InputError(
-            f"{checkpoint} is not RLlib's stock DQN with one atom and no memory; give q as "
-            "module:callable"
-        )
-    if isinstance(encoder, TorchCNNEncoder):
-        layers = [*encoder.net[0].cnn, ChannelsLast(), nn.Flatten()]
-    else:
-        layers = [nn.Flatten(), *encoder.net.mlp]
-    head = module.af.net.mlp
-    head = Dueling(module.vf.net.mlp, head) if module.uses_dueling else head
-    return nn.Sequential(*layers, head), module.observation_space
+    folder = folders[0].resolve()
+    return Trained(RLModule.from_checkpoint(str(folder)), _connectors(folder))
+
+
+def _connectors(module: Path) -> list[Any] | None:
+    """They lie further up in the checkpoint, every level of which has its constructor's file."""
+    for level in module.parents:
+        if not (level / "class_and_ctor_args.pkl").exists():
+            break
+        for holder in (level / "env_runner", level):
+            if (holder / PIPELINES[0]).is_dir():
+                saved = [holder / name for name in PIPELINES if (holder / name).is_dir()]
+                pipelines = [ConnectorPipelineV2.from_checkpoint(str(each)) for each in saved]
+                return [connector for each in pipelines for connector in each.connectors]
+    return None

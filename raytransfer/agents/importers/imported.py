@@ -1,94 +1,152 @@
-"""An agent that was trained elsewhere, as a function of our states."""
+"""An agent that was trained elsewhere, as a function of our states, and how it is stored."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
+from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from raytransfer.agents.agent import Agent
-from raytransfer.agents.importers import blueprints
+from raytransfer.agents.agent import Agent, Stored
+from raytransfer.agents.importers import blueprints, graphs, limits
+from raytransfer.agents.importers.batches import sample_observations
+from raytransfer.agents.importers.copies import frozen_copy
 from raytransfer.catalogue import find
 from raytransfer.errors import InputError
+from raytransfer.runs.folder import RunFolder
 from raytransfer.tasks.observations import Layout
 
+Form = tuple[dict[str, Tensor], dict[str, Any]]
+"""One way to store a network: its tensors, and the plain data that goes with them."""
 
-class ImportedQ(Agent):
-    """`network` is a blueprint, or the `module:callable` that makes one which has none."""
+
+class ImportedAgent(Agent):
+    """`network` takes float observations as the environment gives them, flattened unless a Box."""
+
+    maker: str | None = None
+    """The `module:callable` that returns `network`, if one does."""
 
     def __init__(
-        self, state_shape: Sequence[int], actions: int, layout: dict[str, Any], network: Any
+        self,
+        network: nn.Module,
+        layout: Layout,
+        action_space: gym.spaces.Discrete,
+        gives_values: bool = True,
+        differentiable: bool = True,
     ) -> None:
-        super().__init__(state_shape, gym.spaces.Discrete(actions))
-        self.arguments = {"state_shape": list(state_shape), "actions": actions}
-        self.arguments |= {"layout": layout, "network": network}
-        self.layout = Layout(**layout)
-        self.network = call(network) if isinstance(network, str) else blueprints.build(network)
-
-    @classmethod
-    def of(cls, module: nn.Module, layout: Layout, actions: int, name: str) -> "ImportedQ":
-        """A checked copy of `module`, which takes raw observations in `layout`."""
-        module = module.cpu().float().eval()
-        try:
-            blueprint, weights = blueprints.describe(module), blueprints.all_tensors(module)
-        except TypeError as error:
-            if not is_callable(name):
-                hint = "give q as module:callable, a function that loads it"
-                raise InputError(
-                    f"the network in {name} cannot be stored: {error}; {hint}"
-                ) from None
-            agent = cls(layout.state_shape, actions, asdict(layout), name)
-            weights = module.state_dict()
-        else:
-            agent = cls(layout.state_shape, actions, asdict(layout), blueprint)
-        agent.network.load_state_dict(weights)
-        agent.eval().requires_grad_(False)._check(name)
-        return agent
+        super().__init__(layout.state_shape, action_space)
+        self.network, self.layout = network, layout
+        self.gives_values, self.differentiable = gives_values, differentiable
+        self.eval().requires_grad_(False)
 
     def forward(self, states: Tensor) -> Tensor:
         return self.network(self.layout.observations(states.float()).contiguous())
 
-    def _check(self, name: str) -> None:
-        shape = (2, *self.layout.raw_shape)
+    @property
+    def storable(self) -> bool:
+        return not isinstance(self._form, str)
+
+    def stored(self) -> Stored:
+        if isinstance(self._form, str):
+            raise InputError(f"the agent cannot be stored: {self._form}")
+        tensors, form = self._form
+        arguments = {
+            "state_shape": list(self.state_shape),
+            "actions": self.actions,
+            "first_action": int(self.action_space.start),
+            "gives_values": self.gives_values,
+            "differentiable": self.differentiable,
+            "layout": asdict(self.layout),
+        }
+        weights = {f"network.{key}": each.detach().cpu().numpy() for key, each in tensors.items()}
+        return {key: each.copy() for key, each in weights.items()}, arguments | form
+
+    @classmethod
+    def restore(
+        cls, weights: dict[str, np.ndarray], arguments: dict[str, Any], folder: RunFolder
+    ) -> "ImportedAgent":
+        """The inverse of `stored`. Format 1 has no graphs, and only the spaces and the layout."""
+        tensors = {
+            key.removeprefix("network."): torch.tensor(each) for key, each in weights.items()
+        }
+        layout = Layout(**arguments["layout"])
+        agent = cls(
+            _restore_network(tensors, arguments, layout, folder),
+            layout,
+            gym.spaces.Discrete(arguments["actions"], start=arguments.get("first_action", 0)),
+            arguments.get("gives_values", True),
+            arguments.get("differentiable", True),
+        )
+        if isinstance(arguments.get("network"), str):
+            agent.maker = arguments["network"]
+        return agent
+
+    @cached_property
+    def _form(self) -> Form | str:
+        """The first form that holds the network, or why none does. The last two need its code."""
+        with suppress(TypeError):
+            if blueprints.has_only_known_layers(self.network):
+                return self._as_blueprint()
         try:
-            values = self(torch.zeros(2, *self.state_shape))
-        except Exception as error:
-            raise InputError(f"{name} fails on observations of shape {shape}: {error}") from error
-        if getattr(values, "shape", None) != (2, self.actions):
-            given = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
-            raise InputError(
-                f"{name} turns observations of shape {shape} into {given}, and the task's "
-                f"{self.actions} actions need a tensor of (2, {self.actions})"
-            )
-        if not values.isfinite().all():
-            raise InputError(f"{name} gives NaN or infinity")
+            return self._as_graph()
+        except TypeError as error:
+            reason = str(error)
+        with suppress(TypeError):
+            return self._as_blueprint()
+        return (self.network.state_dict(), {"network": self.maker}) if self.maker else reason
 
+    def _as_blueprint(self) -> Form:
+        return blueprints.all_tensors(self.network), {"network": blueprints.describe(self.network)}
 
-class Dueling(nn.Module):
-    def __init__(self, value: nn.Module, advantages: nn.Module) -> None:
-        super().__init__()
-        self.value, self.advantages = value, advantages
-
-    def forward(self, features: Tensor) -> Tensor:
-        advantages = self.advantages(features)
-        return self.value(features) + advantages - advantages.mean(dim=1, keepdim=True)
-
-
-class ChannelsLast(nn.Module):
-    def forward(self, maps: Tensor) -> Tensor:
-        return maps.movedim(1, -1)
+    def _as_graph(self) -> Form:
+        graph = self.network
+        if not isinstance(graph, graphs.Graph):
+            bounds = self.layout.pixel_range if self.layout.pixels else (-np.inf, np.inf)
+            space = gym.spaces.Box(*bounds, self.layout.raw_shape)
+            graph = graphs.trace(graph, sample_observations(self.layout, space))
+            try:
+                limits.check_forward(graph, self.layout.raw_shape, "the network")
+            except (InputError, RuntimeError) as error:
+                raise TypeError(error) from error
+        return graph.state_dict(), {"graph": {"steps": graph.steps, "output": graph.output}}
 
 
 def is_callable(name: str) -> bool:
+    """Whether `name` has the form `module:callable`."""
     module, colon, attribute = name.partition(":")
     return bool(colon) and all(map(str.isidentifier, f"{module}.{attribute}".split(".")))
 
 
-def call(name: str) -> nn.Module:
-    maker = find("q", name, {})
-    module = maker if isinstance(maker, nn.Module) else maker()
-    if not isinstance(module, nn.Module):
-        raise InputError(f"{name} returns a {type(module).__name__}, not a torch.nn.Module")
-    return module.cpu().float()
+def call(name: str) -> Any:
+    """What the function `module:callable` returns. An agent that it names directly is kept."""
+    maker: Callable[[], Any] = find("q", name, {})
+    if isinstance(maker, nn.Module) or not callable(maker):
+        return maker
+    try:
+        return maker()
+    except Exception as error:
+        raise InputError(f"calling {name} raised {type(error).__name__}: {error}") from error
+
+
+def _restore_network(
+    tensors: dict[str, Tensor], arguments: dict[str, Any], layout: Layout, folder: RunFolder
+) -> nn.Module:
+    name = f"the agent in {folder.path}"
+    if "graph" in arguments:
+        network: nn.Module = graphs.Graph(**arguments["graph"], tensors=tensors)
+        limits.check_forward(network, layout.raw_shape, name)
+    elif isinstance(arguments["network"], str):
+        folder.trust.check_call(arguments["network"], folder.path)
+        network = frozen_copy(call(arguments["network"]))
+        network.load_state_dict(tensors)
+    else:
+        network = blueprints.build(arguments["network"], tensors, folder)
+        # A class of the user's may look at its input's values, which the trial does not have.
+        excused = () if blueprints.has_only_known_layers(network) else (RuntimeError, TypeError)
+        with suppress(*excused):
+            limits.check_forward(network, layout.raw_shape, name)
+    return network

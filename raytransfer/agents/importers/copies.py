@@ -1,0 +1,37 @@
+"""Our own copy of a user's network, so that theirs is never changed."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from raytransfer.errors import InputError
+
+
+def frozen_copy(module: Any, without: tuple[str, ...] = ()) -> Any:
+    """A float32 copy on the CPU, in evaluation mode. The attributes `without` become None."""
+    if not isinstance(module, nn.Module):
+        raise InputError(f"the agent is a {type(module).__name__}, not a torch.nn.Module")
+    left_out = {id(getattr(module, name)): None for name in without if hasattr(module, name)}
+    try:
+        with _DetachingCopies():
+            copy = deepcopy(module, dict[int, Any](left_out))
+    except (TypeError, RuntimeError) as error:
+        raise InputError(
+            f"the agent's {type(module).__name__} cannot be copied: {error}"
+        ) from error
+    copy.zero_grad()
+    return copy.cpu().float().eval().requires_grad_(False)
+
+
+class _DetachingCopies(TorchFunctionMode):
+    """Modules keep results of their last training step, and torch refuses to copy those."""
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function is Tensor.__deepcopy__ and not args[0].is_leaf:
+            return args[0].detach().clone()
+        return function(*args, **(kwargs or {}))
