@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from raytransfer.agents.modules import as_policy
-from raytransfer.agents.saved import load_memory, load_q, save_module
+from raytransfer.agents.saved import load_agent, load_memory, save_agent
 from raytransfer.analysis.statistics import RESEMBLES_FROM
 from raytransfer.config.schema import TaskConfig
 from raytransfer.correspondence.selection import choose_by_play
@@ -92,7 +92,7 @@ def _measure(
     for task, source in batch:
         torch.manual_seed(derive_seed(seed, "generators"))
         memory = load_memory(source, "random_memory").without_flashes()
-        alike[task] = resemblance(memory, target, (load_q(source).actions, actions))
+        alike[task] = resemblance(memory, target, (load_agent(source).actions, actions))
     return alike
 
 
@@ -112,7 +112,7 @@ class _Contest:
         for place, packed in batch:
             if not (job := self.job(place)).folder.summary["finished"]:
                 with job.attempt():
-                    save_module(job.folder, "q", (source := Source.load(packed)).q)
+                    save_agent(job.folder, "q", (source := Source.load(packed)).q)
                     Mapping(self.plan, source, job, lambda: self.memory).learn()
         return {"resemblance": job.folder.summary["resemblance"]}, len(batch)
 

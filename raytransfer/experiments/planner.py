@@ -5,8 +5,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
-from raytransfer.agents.importers.imported import ImportedQ
-from raytransfer.agents.saved import load_q
+from raytransfer.agents.agent import Agent
+from raytransfer.agents.importers.imported import ImportedAgent
+from raytransfer.agents.saved import load_agent
 from raytransfer.config.schema import (
     ATARI_DQN_DEFAULTS,
     FROM_LOSS_DEFAULTS,
@@ -55,7 +56,7 @@ class Planner:
     def __init__(self) -> None:
         self._tasks: dict[str, Task] = {}
         self._saved: dict[str, _Known] = {}
-        self._agents: dict[str, ImportedQ] = {}
+        self._agents: dict[str, Agent] = {}
         self._targets: dict[str, Task] = {}
 
     def task(self, config: TaskConfig) -> Task:
@@ -120,8 +121,8 @@ class Planner:
         if given not in self._saved:
             folder = find_source(given)
             # Of a long list, only what is shortlisted is ever read whole.
-            q = load_q(folder) if isinstance(config.source, list) else Source.load(folder).q
-            dqn = None if isinstance(q, ImportedQ) else folder.config["dqn"]
+            q = load_agent(folder) if isinstance(config.source, list) else Source.load(folder).q
+            dqn = None if isinstance(q, ImportedAgent) else folder.config["dqn"]
             self._saved[given] = _Known(folder, q.state_shape, q.actions, dqn)
         return given, self._saved[given]
 

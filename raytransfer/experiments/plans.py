@@ -4,8 +4,8 @@ import math
 import os
 from dataclasses import dataclass, field
 
+from raytransfer.agents.agent import Agent
 from raytransfer.agents.dqn.network import QNetwork
-from raytransfer.agents.importers.imported import ImportedQ
 from raytransfer.config.schema import DQNConfig, FinetuneConfig, SourceExperiment, TargetExperiment
 from raytransfer.config.sweeps import Needs
 from raytransfer.errors import InputError
@@ -17,7 +17,7 @@ from raytransfer.tasks.environments import Task
 class SourcePlan:
     config: SourceExperiment
     task: Task
-    agent: ImportedQ | None = None
+    agent: Agent | None = None
     """The user's own, which needs no training."""
 
     @property

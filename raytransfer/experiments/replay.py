@@ -10,7 +10,7 @@ import numpy as np
 from torch import nn
 
 from raytransfer.agents.modules import as_policy
-from raytransfer.agents.saved import load_module, load_q
+from raytransfer.agents.saved import load_agent, load_module
 from raytransfer.analysis.animation import episode_gif
 from raytransfer.analysis.statistics import Estimate, mean_interval
 from raytransfer.config.schema import EvaluationConfig, TaskConfig
@@ -70,7 +70,7 @@ def networks(folder: RunFolder) -> tuple[nn.Module, Correspondence | None]:
     if pair and q == "finetuned":
         # It has learned the target's own actions.
         pair.wiring = None
-    return load_q(folder, q), pair
+    return load_agent(folder, q), pair
 
 
 def acting_network(q: nn.Module, pair: Correspondence | None) -> nn.Module:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from raytransfer.agents.modules import as_policy
-from raytransfer.agents.saved import load_memory, load_q, save_module
+from raytransfer.agents.saved import load_agent, load_memory, save_agent, save_module
 from raytransfer.correspondence.dynamics import (
     Dynamics,
     dynamics_errors,
@@ -33,7 +33,7 @@ def run_source(plan: SourcePlan, job: Job) -> None:
     steps, seed = config.dynamics.memory_steps, derive_seed(config.seed, "random_memory")
     random_memory = begin(collect, task, None, steps, seed)
     folder.stage("dqn", lambda: _make_agent(plan, job))
-    q = load_q(folder)
+    q = load_agent(folder)
     games = {"score": evaluation_games(task, q, config), "random_score": random_games}
     folder.stage("memories", lambda: _save_memories(plan, q, random_memory, job))
     folder.stage("dynamics", lambda: _fit_dynamics(plan, folder, progress))
@@ -43,7 +43,7 @@ def run_source(plan: SourcePlan, job: Job) -> None:
 
 def _make_agent(plan: SourcePlan, job: Job) -> dict[str, Any]:
     if plan.agent:
-        save_module(job.folder, "q", plan.agent)
+        save_agent(job.folder, "q", plan.agent)
         return {"env_steps": None}
     # RLlib takes seconds to import.
     from raytransfer.experiments.dqn_training import DQNTraining

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 
-from raytransfer.agents.saved import load_module, save_module
+from raytransfer.agents.saved import load_module, save_agent
 from raytransfer.analysis.statistics import recovery_of
 from raytransfer.correspondence.pair import Correspondence
 from raytransfer.distributed.games import Games
@@ -71,7 +71,7 @@ def _keep_source(source: Source, folder: RunFolder) -> None:
     """Copy Q_S, so that the run plays without its source's folder."""
     source.refuse_if_changed(folder, "q")
     if not folder.has("q.safetensors"):
-        save_module(folder, "q", source.q)
+        save_agent(folder, "q", source.q)
     scores = ("score", "score_interval", "score_returns")
     inherited = {f"source_{key}": source.summary[key] for key in scores}
     folder.update_summary({"env_steps": source.summary["env_steps"], **inherited})

@@ -4,10 +4,9 @@ import hashlib
 from dataclasses import dataclass
 from typing import Any
 
-from raytransfer.agents.dqn.network import QNetwork
-from raytransfer.agents.importers.imported import ImportedQ
+from raytransfer.agents.agent import Agent
 from raytransfer.agents.modules import to_arrays
-from raytransfer.agents.saved import load_memory, load_module, load_q
+from raytransfer.agents.saved import load_agent, load_memory, load_module
 from raytransfer.correspondence.dynamics import Dynamics
 from raytransfer.errors import InputError, suggest
 from raytransfer.runs.bundled import bundled_sources
@@ -21,7 +20,7 @@ FILES = ("summary.json", "q.safetensors", "dynamics.safetensors", "memory.npz", 
 @dataclass(frozen=True)
 class Source:
     summary: dict[str, Any]
-    q: QNetwork | ImportedQ
+    q: Agent
     dynamics: Dynamics
     memory: Memory
     random_memory: Memory
@@ -30,7 +29,7 @@ class Source:
     def load(cls, folder: RunFolder) -> "Source":
         return cls(
             folder.summary,
-            load_q(folder),
+            load_agent(folder),
             load_module(folder, "dynamics", Dynamics),
             load_memory(folder, "memory").without_flashes(),
             load_memory(folder, "random_memory").without_flashes(),

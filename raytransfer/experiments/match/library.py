@@ -44,7 +44,7 @@ def build_library(
 def _project(plan: MatchPlan, name: str, run: RunFolder) -> Library:
     """A deep source, as the weights that best give its action values at the shared probe states."""
     from raytransfer.agents.modules import as_policy
-    from raytransfer.agents.saved import load_q
+    from raytransfer.agents.saved import load_agent
 
     with closing(plan.targets[0].make_env()) as env:
         if sizes := discrete_sizes(env.observation_space):
@@ -55,5 +55,5 @@ def _project(plan: MatchPlan, name: str, run: RunFolder) -> Library:
             )
         else:
             inputs = states = typical_states(env, PROBE_STATES, seed=1)
-    values = as_policy(load_q(run))(inputs)
+    values = as_policy(load_agent(run))(inputs)
     return Library(plan.basis.fit_weights(states, values)[None], np.array([name]), plan.basis)
