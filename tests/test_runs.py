@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 import threading
@@ -64,6 +65,66 @@ def test_an_unfinished_run_opens_and_its_names_stay_text(tmp_path):
     assert pd.read_csv(tmp_path / "report/trials.csv")["source.env"][0].startswith("'=")
     with pytest.raises(rt.InputError, match="not saved a policy yet"):
         run.policy()
+
+
+NAMES = ["=1+1", "'=1+1", "''@x", "-5", "+a", "\tb", "\r=c", "it's", "'quoted'", "007", "NA"]
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_names_are_no_formulas_in_a_runs_tables_and_come_back_unchanged(tmp_path):
+    table = pd.DataFrame({"target": NAMES, "=gain": -1.5, "matched": True, "steps": np.nan})
+    with claim(tmp_path, CONFIG) as folder:
+        folder.write_table("trials", table)
+    with (tmp_path / "trials.csv").open(newline="") as file:
+        cells = {cell for row in csv.reader(file) for cell in row}
+    assert {cell for cell in cells if cell.startswith(tuple("=+-@\t\r"))} == {"-1.5"}
+    pd.testing.assert_frame_equal(rt.load_run(tmp_path).trials()[table.columns], table)
+
+
+def test_names_in_a_format_1_table_keep_their_apostrophes(tmp_path):
+    with claim(tmp_path, CONFIG) as folder:
+        folder.write("trials.csv", "target,gain\n'=a,1\n=b,2\n")
+    assert list(rt.load_run(tmp_path).trials()["target"]) == ["'=a", "=b"]
+
+
+@pytest.fixture
+def unfinished(tmp_path):
+    with claim(tmp_path / "a", CONFIG) as folder:
+        return folder.path
+
+
+def test_a_report_is_not_written_over_a_run(unfinished, tmp_path):
+    with claim(tmp_path / "b", CONFIG) as folder:
+        folder.write("trials.csv", "target\nmine\n")
+    before = files_in(tmp_path)
+    with pytest.raises(rt.InputError, match="b is a run"):
+        rt.report([unfinished], folder.path)
+    assert files_in(tmp_path) == before
+
+
+@pytest.mark.parametrize("name", ["trials.csv", "index.html"])
+@pytest.mark.parametrize("reported_before", [False, True])
+def test_a_report_is_not_written_over_the_users_files(unfinished, tmp_path, name, reported_before):
+    if reported_before:
+        rt.report([unfinished], tmp_path)
+    (tmp_path / name).write_text("mine")
+    before = files_in(tmp_path)
+    with pytest.raises(rt.InputError, match=f"would overwrite .*{name}"):
+        rt.report([unfinished], tmp_path)
+    assert files_in(tmp_path) == before
+
+
+def test_a_report_replaces_an_earlier_one_of_either_format(unfinished, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    (tmp_path / "index.html").write_text("<!doctype html>\n<title>raytransfer: old</title>")
+    (tmp_path / "trials.csv").write_text("run\nold\n")
+    for count in (1, 2):
+        rt.report([unfinished] * count, tmp_path)
+        assert list(pd.read_csv(tmp_path / "trials.csv")["seed"]) == [0] * count
+    assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
 def test_a_run_from_before_some_keys_existed_is_still_the_same_run(own_pong):

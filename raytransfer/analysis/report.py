@@ -17,25 +17,26 @@ from raytransfer.analysis.overview import Overview
 from raytransfer.analysis.overview_figures import overview_figures
 from raytransfer.analysis.style import SETTINGS, Drawn
 from raytransfer.runs.folder import RunFolder
-from raytransfer.runs.storage import Place, write_atomically
+from raytransfer.runs.reports import ReportFiles
+from raytransfer.runs.storage import Place
 
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 Part = dict[str, Any]
 
 
 def write_report(overview: Overview, out: Place) -> Place:
     runs, several = overview.runs, len(overview.runs) > 1
+    files = ReportFiles(out)
     for name, table in overview.tables().items():
-        _write_table(out / f"{name}.csv", table)
+        files.add_table(name, table)
     with matplotlib.rc_context(SETTINGS):  # type: ignore[arg-type]
         whole: Part = {
             "name": f"{len(runs)} runs",
             "verdict": overview.answer(),
             "tables": overview.readable_tables(),
-            "images": _images(overview_figures(overview), out, ""),
+            "images": _images(overview_figures(overview), files, ""),
         }
         sections = [
-            _section(run, name, out, f"{number}-" * several)
+            _section(run, name, files, f"{number}-" * several)
             for number, (run, name) in enumerate(zip(runs, overview.names, strict=True), start=1)
         ]
     if several:
@@ -46,28 +47,26 @@ def write_report(overview: Overview, out: Place) -> Place:
             only[key] = whole[key] + only[key]
         only["tables"] = {**whole["tables"], **only["tables"]}
     templates = Environment(loader=PackageLoader("raytransfer", "analysis"), autoescape=True)
-    page = out / "index.html"
-    write_atomically(page, templates.get_template("report.html").render(sections=sections))
-    return page
+    return files.save(templates.get_template("report.html").render(sections=sections))
 
 
-def _section(run: RunFolder, name: str, out: Place, prefix: str) -> Part:
-    summary, images, tables = run.summary, _images(figures(run), out, prefix), {}
+def _section(run: RunFolder, name: str, files: ReportFiles, prefix: str) -> Part:
+    summary, images, tables = run.summary, _images(figures(run), files, prefix), {}
     if run.has("episode.npz"):
         caption = "The end of one game on the target, and what the source agent is shown."
         gif = episode_gif(run.read_arrays("episode"))
-        write_atomically(out / f"{prefix}episode.gif", gif)
+        files.add(f"{prefix}episode.gif", gif)
         images.append({"caption": caption, "url": _url("gif", gif)})
     if estimates := scores(summary):
         rows = [(label, *estimate) for label, estimate in estimates.items()]
-        _write_table(
-            out / f"{prefix}scores.csv",
+        files.add_table(
+            f"{prefix}scores",
             pd.DataFrame(rows, columns=["policy", "mean", "low", "high"]),
         )
         texts = {"Policy": estimates.keys(), "Mean return": map(str, estimates.values())}
         tables["Scores"] = pd.DataFrame({key: list(column) for key, column in texts.items()})
     if "ranking" in summary:
-        _write_table(out / f"{prefix}ranking.csv", ranking := pd.DataFrame(summary["ranking"]))
+        files.add_table(f"{prefix}ranking", ranking := pd.DataFrame(summary["ranking"]))
         tables["The sources, best first"] = _readable(ranking)
     return {
         "name": name,
@@ -84,7 +83,7 @@ def _readable(table: pd.DataFrame) -> pd.DataFrame:
     return table.rename(columns=lambda name: name.replace("_", " ").capitalize())
 
 
-def _images(drawn: Iterable[Drawn], out: Place, prefix: str) -> list[Part]:
+def _images(drawn: Iterable[Drawn], files: ReportFiles, prefix: str) -> list[Part]:
     images = []
     for name, caption, figure in drawn:
         figure.savefig(png := BytesIO(), format="png", dpi=150)
@@ -92,20 +91,10 @@ def _images(drawn: Iterable[Drawn], out: Place, prefix: str) -> list[Part]:
         figure.set_layout_engine("none")
         figure.savefig(pdf := BytesIO(), format="pdf", dpi=300)
         for kind, file in (("png", png), ("pdf", pdf)):
-            write_atomically(out / f"{prefix}{name}.{kind}", file.getvalue())
+            files.add(f"{prefix}{name}.{kind}", file.getvalue())
         images.append({"caption": caption, "url": _url("png", png.getvalue())})
     return images
 
 
 def _url(kind: str, content: bytes) -> str:
     return f"data:image/{kind};base64,{b64encode(content).decode()}"
-
-
-def _write_table(path: Place, table: pd.DataFrame) -> None:
-    texts = {name: table[name].map(_as_text) for name in table.select_dtypes(exclude="number")}
-    write_atomically(path, table.assign(**texts).rename(columns=_as_text).to_csv(index=False))
-
-
-def _as_text(cell: Any) -> Any:
-    """Keep a spreadsheet from running a name as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell

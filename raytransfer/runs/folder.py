@@ -18,6 +18,7 @@ import safetensors.numpy
 
 from raytransfer.errors import InputError
 from raytransfer.runs.storage import Place, place, remove, write_atomically
+from raytransfer.runs.tables import from_csv, to_csv
 from raytransfer.runs.trust import Trust
 
 FORMAT = 1
@@ -97,12 +98,7 @@ class RunFolder:
 
     def read_table(self, name: str) -> pd.DataFrame:
         """Empty if it has not been written. Names stay text, even `NA` or `007`."""
-        load = partial(
-            pd.read_csv,
-            dtype=dict.fromkeys(TEXT_COLUMNS, str),
-            keep_default_na=False,
-            na_values=[""],
-        )
+        load = partial(from_csv, text_columns=TEXT_COLUMNS)
         return self.read(f"{name}.csv", load) if self.has(f"{name}.csv") else pd.DataFrame()
 
     def read_parts(self, name: str) -> list[dict[str, np.ndarray]]:
@@ -149,7 +145,7 @@ class RunFolder:
         self.write_arrays(f"{name}/{uuid4().hex}", arrays)
 
     def write_table(self, name: str, table: pd.DataFrame) -> None:
-        self.write(f"{name}.csv", table.to_csv(index=False))
+        self.write(f"{name}.csv", to_csv(table))
 
     def write_metrics(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
         if rows:
