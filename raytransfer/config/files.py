@@ -1,17 +1,18 @@
 """From a YAML file or a dict, and KEY=VALUE overrides, to a checked config."""
 
-import re
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
-import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
-from raytransfer.config.schema import EXPERIMENTS, Config, Experiment, SourceExperiment, SweepKeys
-from raytransfer.config.sweeps import Sweep, sweep_points
+from raytransfer.config.changes import apply
+from raytransfer.config.overrides import apply_override, parse_override
+from raytransfer.config.schema import EXPERIMENTS, Config, Experiment, SweepKeys
+from raytransfer.config.sweeps import Sweep, point_changes, sweep_points, swept_keys
+from raytransfer.config.yaml_text import parse_yaml
 from raytransfer.errors import InputError, suggest
 
 ConfigLike = str | Path | Mapping[str, Any]
@@ -19,56 +20,52 @@ MAX_FILE_BYTES = 1 << 20
 M = TypeVar("M", bound=BaseModel)
 
 
-class _Loader(yaml.SafeLoader):
-    """Refuses doubled keys, and reads `1e-4` as the number that YAML 1.2 says it is."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                problem = f"key {key.value!r} is given twice"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
-)
-
-
 def load_config(config: ConfigLike, overrides: Sequence[str] = ()) -> Config | Sweep:
+    """Check a YAML file's or a dict's experiment, after applying the `KEY=VALUE` overrides."""
     raw = deepcopy(dict(config)) if isinstance(config, Mapping) else _read(Path(config))
-    raw["sweep"] = _swept_keys(raw.get("sweep"))
-    for override in overrides:
-        _apply(raw, override)
-    kind = str(raw.get("experiment")).lower()
-    if kind not in EXPERIMENTS:
-        given = f"unknown experiment {kind!r}" if "experiment" in raw else "no `experiment` key"
-        raise InputError(f"{given}; {suggest(kind, EXPERIMENTS)}")
-    raw["experiment"], model = kind, EXPERIMENTS[kind]
+    parsed = [parse_override(override) for override in overrides]
+    kind = _kind(raw | dict(parsed))
+    model = EXPERIMENTS[kind]
     names = [name for name in SweepKeys.model_fields if name not in model.model_fields]
+    mentioned = {*raw, *(key.partition(".")[0] for key, _ in parsed)}.intersection(names)
+    if kind == "source" and "env" in raw:
+        _expand_env(raw)
+    raw["sweep"] = swept_keys(raw.get("sweep"))
+    for key, value in parsed:
+        apply_override(raw, key, value, kind)
+    raw["experiment"] = kind
     given_keys = {name: value for name in names if (value := raw.pop(name, None)) is not None}
     keys = _validated(SweepKeys, given_keys)
+    if mentioned == {"tune"} and keys != SweepKeys():
+        raise InputError("tune has no effect without sweep, cases or seeds")
     if not (keys.sweep or keys.cases or keys.seeds > 1):
-        return _experiment(model, raw)
+        return _validated(model, raw)
     seed = _validated(Experiment, {"seed": raw.get("seed", 0)}).seed
     trials = []
     for point in sweep_points(keys, seed):
         trial = deepcopy(raw)
-        changes = keys.cases.get(point.get("case", ""), {}) | point
-        # Whole sections first, so that they do not wipe out keys within them.
-        for key in sorted(changes.keys() - {"case"}):
-            _set(trial, key.split("."), deepcopy(changes[key]))
-        trials.append((point, _experiment(model, trial)))
+        apply(trial, point_changes(keys, point, kind))
+        trials.append((point, _validated(model, trial)))
     written = to_jsonable_python(raw) | keys.model_dump(mode="json", include=set(names))
     return Sweep(keys, written, trials)
 
 
-def _experiment(model: type[Config], raw: dict[str, Any]) -> Config:
-    if model is SourceExperiment and "env" in raw:
-        _set(raw, ["source", "env"], raw.pop("env"))
-    return _validated(model, raw)
+def _kind(raw: dict[str, Any]) -> str:
+    kind = str(raw.get("experiment")).lower()
+    if kind not in EXPERIMENTS:
+        given = f"unknown experiment {kind!r}" if "experiment" in raw else "no `experiment` key"
+        raise InputError(f"{given}; {suggest(kind, EXPERIMENTS)}")
+    return kind
+
+
+def _expand_env(raw: dict[str, Any]) -> None:
+    env, source = raw.pop("env"), raw.get("source")
+    other = source.get("env") if isinstance(source, dict) else source
+    if other not in (None, env):
+        raise InputError(
+            f"env is short for source.env, and they differ: {env!r} and {other!r}; keep one"
+        )
+    apply(raw, {"source.env": env})
 
 
 def _validated(model: type[M], raw: dict[str, Any]) -> M:
@@ -78,74 +75,16 @@ def _validated(model: type[M], raw: dict[str, Any]) -> M:
         raise InputError("\n".join(_explain(model, item) for item in error.errors())) from None
 
 
-def _swept_keys(section: Any, prefix: str = "") -> dict[str, Any]:
-    """A sweep's keys in dotted form, however they were nested."""
-    if not isinstance(section, dict | None):
-        raise InputError("sweep: should hold lines such as `loss.cycle: [0, 1, 10]`")
-    flat: dict[str, Any] = {}
-    for key, value in (section or {}).items():
-        nested = isinstance(value, dict) and not value.keys() & {"low", "high"}
-        more = _swept_keys(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
-        if doubled := more.keys() & flat:
-            raise InputError(f"sweep: key {doubled.pop()!r} is given twice")
-        flat |= more
-    return flat
-
-
 def _read(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path} is over 1 MiB, too large for a config")
-        raw = _parse(path.read_bytes(), str(path))
+        raw = parse_yaml(path.read_bytes(), str(path))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     if not isinstance(raw, dict):
         raise InputError(f"{path} must hold `key: value` lines, starting with `experiment:`")
     return raw
-
-
-def _parse(text: str | bytes, origin: str) -> Any:
-    try:
-        return yaml.load(text, _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{origin}{line}: {error.problem}") from None
-    except yaml.YAMLError as error:
-        raise InputError(f"{origin} is not UTF-8 text: {str(error).splitlines()[0]}") from None
-
-
-def _apply(raw: dict[str, Any], override: str) -> None:
-    key, equals, text = override.partition("=")
-    if not key or not equals:
-        raise InputError(f"override {override!r} is not KEY=VALUE")
-    key, value = key.strip(), _parse(text, f"override {override!r}")
-    if key == "sweep":
-        raw["sweep"] = _swept_keys(value)
-    elif key.startswith("sweep."):
-        raw["sweep"] |= _swept_keys({key.removeprefix("sweep."): value})
-    else:
-        # The sweep would otherwise overwrite what was asked for.
-        raw["sweep"] = {k: v for k, v in raw["sweep"].items() if not f"{k}.".startswith(f"{key}.")}
-        _set(raw, key.split("."), value)
-
-
-def _set(section: Any, path: list[str], value: Any, depth: int = 0) -> None:
-    """A number in `path` is a place in a list."""
-    key: Any = path[depth]
-    if isinstance(section, list) and key.isdigit() and int(key) < len(section):
-        key = int(key)
-    elif not isinstance(section, dict):
-        raise InputError(
-            f"cannot set {'.'.join(path)}: {path[depth - 1]} has no {key}; set it whole"
-        )
-    if depth == len(path) - 1:
-        section[key] = value
-        return
-    if isinstance(section, dict):
-        section.setdefault(key, {})
-    if key in ("source", "target") and isinstance(section[key], str):
-        section[key] = {"env": section[key]}
-    _set(section[key], path, value, depth + 1)
 
 
 def _explain(model: type[BaseModel], error: Any) -> str:

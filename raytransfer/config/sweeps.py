@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from raytransfer.config.changes import Changes, flattened
 from raytransfer.config.schema import Config, Range, SweepKeys
 from raytransfer.errors import InputError
 
@@ -41,15 +42,37 @@ def most_needed(needs: Sequence[Needs]) -> dict[str, int]:
     }
 
 
+def swept_keys(section: Any, prefix: str = "") -> dict[str, Any]:
+    """A sweep's keys in dotted form, however they were nested."""
+    if not isinstance(section, dict | None):
+        raise InputError("sweep: should hold lines such as `loss.cycle: [0, 1, 10]`")
+    flat: dict[str, Any] = {}
+    for key, value in (section or {}).items():
+        nested = isinstance(value, dict) and not value.keys() & {"low", "high"}
+        more = swept_keys(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
+        if doubled := more.keys() & flat:
+            raise InputError(f"sweep: key {doubled.pop()!r} is given twice")
+        flat |= more
+    return flat
+
+
+def point_changes(keys: SweepKeys, point: Point, kind: str) -> Changes:
+    """What `point` and its case change in the config of an experiment of this `kind`."""
+    name = point.get("case", "")
+    case = flattened(keys.cases.get(name, {}).items(), kind, f"case {name!r}")
+    swept = flattened((item for item in point.items() if item[0] != "case"), kind, "sweep")
+    if both := case.keys() & swept:
+        origin = "seeds" if both == {"seed"} and keys.seeds > 1 else "sweep"
+        raise InputError(f"{min(both)} is in both {origin} and case {name!r}; keep one")
+    return case | swept
+
+
 def sweep_points(keys: SweepKeys, seed: int) -> list[Point]:
     """Every point on one seed comes before any on the next, and all seeds meet the same draws."""
     ranges = {key: span for key, span in keys.sweep.items() if isinstance(span, Range)}
     lists: dict[str, Any] = {key: row for key, row in keys.sweep.items() if key not in ranges}
     if fixed := set(keys.sweep).union(*keys.cases.values()) & {"experiment", "case"}:
         raise InputError(f"a sweep cannot vary {fixed.pop()!r}")
-    for name, changes in keys.cases.items():
-        if both := changes.keys() & keys.sweep:
-            raise InputError(f"{both.pop()} is in both sweep and case {name!r}; keep one")
     if keys.tune.samples > 1 and not ranges:
         raise InputError("tune.samples needs a {low, high} range in sweep; to repeat, use seeds")
     if keys.seeds > 1 and "seed" in keys.sweep:

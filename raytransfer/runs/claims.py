@@ -4,15 +4,16 @@ import json
 import platform
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from copy import deepcopy
 from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
 from typing import Any
 
-import yaml
-
 import raytransfer
+from raytransfer.config.changes import apply
 from raytransfer.config.schema import EXPERIMENTS
+from raytransfer.config.yaml_text import dump_yaml
 from raytransfer.errors import InputError
 from raytransfer.runs.folder import FORMAT, RunFolder, dotted
 from raytransfer.runs.locks import LOCK, locked
@@ -22,6 +23,8 @@ from raytransfer.runs.trust import Trust
 LIBRARIES = ("ray", "torch", "gymnasium", "ale-py", "numpy", "scikit-learn")
 LOG = "ray.log"
 PATIENCE_SECONDS = 600
+# These change no result.
+MAY_DIFFER = ("checkpoint_seconds", "step_seconds", "allow_code")
 # `ray job submit` uploads a working folder. Of a run, only what another can start from should go.
 UPLOADED = {"source": ("/*.json", "/*.safetensors", "/*.npz"), "match": ("/library.npz",)}
 
@@ -69,7 +72,7 @@ def open_or_create(path: Place, config: dict[str, Any]) -> RunFolder:
     folder = RunFolder(path, PATIENCE_SECONDS, Trust.of(config))
     _refuse_other_config(folder, config)
     if not folder.has("config.yaml"):
-        folder.write("config.yaml", yaml.safe_dump(config, sort_keys=False))
+        folder.write("config.yaml", dump_yaml(config))
     return folder
 
 
@@ -84,6 +87,10 @@ def _refuse_other_config(folder: RunFolder, config: dict[str, Any]) -> None:
     if saved != config and not folder.is_sweep:
         # A key that is newer than the run has its default.
         saved = EXPERIMENTS[saved["experiment"]](**saved).model_dump(mode="json")
+    if "env" in saved:
+        # A format 1 sweep kept the short form of `source.env`.
+        saved = deepcopy(saved)
+        apply(saved, {"source.env": saved.pop("env")})
     # Trials are numbered in the order of these.
     saved, given = (
         dotted(each)
@@ -93,7 +100,7 @@ def _refuse_other_config(folder: RunFolder, config: dict[str, Any]) -> None:
     changes = [
         f"{key} was {saved.get(key)!r}, now {given.get(key)!r}"
         for key in saved | given
-        if saved.get(key) != given.get(key) and key != "checkpoint_seconds"
+        if saved.get(key) != given.get(key) and key not in MAY_DIFFER
     ]
     if changes:
         raise InputError(
