@@ -21,11 +21,13 @@ from unittest.mock import patch
 
 import psutil
 import typer
+import yaml
 
 LOOPBACK = "127.0.0.1"
 # Every process of a node inherits this variable, which is how `stop` knows them from all others.
 MARK = "RAYTRANSFER_NODE"
 START_SECONDS = 180
+OBJECT_STORE_BYTES = min(2**31, psutil.virtual_memory().total // 16)
 
 app = typer.Typer(help=__doc__, no_args_is_help=True, add_completion=False)
 Folder = Annotated[Path, typer.Option(help="Holds the token, env.sh and logs.", resolve_path=True)]
@@ -36,12 +38,15 @@ def start(
     nodes: Annotated[int, typer.Option(min=1, max=64)] = 2,
     cpus: Annotated[int, typer.Option(min=1, help="For each node.")] = 1,
     folder: Folder = Path("runs/cluster"),
+    autoscale: Annotated[
+        bool, typer.Option(help="Start a head without CPUs, whose autoscaler adds the nodes.")
+    ] = False,
 ) -> None:
     """Start the nodes, and write the settings that reach them to env.sh."""
     if processes(folder):
         sys.exit(f"a cluster is running in {folder}; stop it first")
     folder.mkdir(parents=True, exist_ok=True)
-    # Short, since socket paths are limited; private, since it holds the token.
+    # Socket paths must be short, and the token private.
     scratch = Path(tempfile.mkdtemp(prefix="rt"))
     (folder / "scratch").unlink(missing_ok=True)
     (folder / "scratch").symlink_to(scratch)
@@ -60,15 +65,18 @@ def start(
     }
     head = ["--head", f"--port={port}", f"--dashboard-port={dashboard_port}"]
     try:
-        for number in range(nodes):
-            role = [f"--address={settings['RAY_ADDRESS']}"] if number else head
-            _start_node(folder, number, [*role, f"--num-cpus={cpus}"], settings)
+        if autoscale:
+            _start_autoscaling_head(folder, head, nodes, cpus, settings)
+        else:
+            for number in range(nodes):
+                role = [f"--address={settings['RAY_ADDRESS']}"] if number else head
+                _start_node(folder, number, [*role, f"--num-cpus={cpus}"], settings)
     except BaseException:
         stop(folder)
         raise
     lines = [f"export {name}={shlex.quote(value)}\n" for name, value in settings.items()]
     (folder / "env.sh").write_text("".join(lines))
-    print(f"{nodes} nodes are up. To use them from this shell:\n. {folder / 'env.sh'}")
+    print(f"The cluster is up. To use it from this shell:\n. {folder / 'env.sh'}")
 
 
 @app.command()
@@ -115,6 +123,50 @@ def processes(folder: Path, number: int | None = None) -> list[psutil.Process]:
     return found
 
 
+def _start_autoscaling_head(
+    folder: Path, head: list[str], nodes: int, cpus: int, settings: dict[str, str]
+) -> None:
+    """Ray's real autoscaler on its fake provider, which starts each node as a local process."""
+    from ray.autoscaler._private.fake_multi_node import node_provider as fake
+    from ray.autoscaler._private.kuberay.autoscaling_config import (
+        _generate_legacy_autoscaling_config_fields,
+    )
+
+    resources = {"CPU": cpus, "object_store_memory": OBJECT_STORE_BYTES}
+    config = {
+        "cluster_name": "local",
+        "max_workers": nodes,
+        "idle_timeout_minutes": 5,
+        "provider": {
+            # Its own type, fake_multinode, needs a file that Ray's wheel lacks.
+            "type": "external",
+            "module": f"{fake.__name__}.FakeMultiNodeProvider",
+            "gcs_address": settings["RAY_ADDRESS"],
+            "use_node_id_as_ip": True,
+            "disable_node_updaters": True,
+            "disable_launch_config_check": True,
+        },
+        "head_node_type": fake.FAKE_HEAD_NODE_TYPE,
+        "available_node_types": {
+            fake.FAKE_HEAD_NODE_TYPE: {"resources": {}, "node_config": {}, "max_workers": 0},
+            "worker": {"resources": resources, "node_config": {}, "max_workers": nodes},
+        },
+    }
+    # The autoscaler expects the keys that `ray up` would fill in.
+    unused = _generate_legacy_autoscaling_config_fields()
+    (file := folder / "autoscaler.yaml").write_text(yaml.safe_dump(unused | config))
+    own = {
+        "RAY_FAKE_CLUSTER": "1",
+        "RAY_OVERRIDE_NODE_ID_FOR_TESTING": fake.FAKE_HEAD_NODE_ID,
+        "RAY_CLOUD_INSTANCE_ID": fake.FAKE_HEAD_NODE_ID,
+        "RAY_NODE_TYPE_NAME": fake.FAKE_HEAD_NODE_TYPE,
+        "RAY_enable_autoscaler_v2": os.environ.get("RAY_enable_autoscaler_v2", "1"),  # noqa: SIM112
+        "AUTOSCALER_UPDATE_INTERVAL_S": "1",
+        "AUTOSCALER_METRIC_PORT": str(_free_port()),
+    }
+    _start_node(folder, 0, [*head, "--num-cpus=0", f"--autoscaling-config={file}"], settings | own)
+
+
 def _start_node(folder: Path, number: int, role: list[str], settings: dict[str, str]) -> None:
     scratch, log = (folder / "scratch").resolve(), folder / f"node{number}.log"
     arguments = [
@@ -126,11 +178,11 @@ def _start_node(folder: Path, number: int, role: list[str], settings: dict[str, 
         f"--dashboard-agent-listen-port={_free_port()}",
         "--min-worker-port=0",
         "--max-worker-port=0",
-        f"--object-store-memory={min(2**31, psutil.virtual_memory().total // 16)}",
+        f"--object-store-memory={OBJECT_STORE_BYTES}",
     ]
     own = {
         MARK: f"{folder}#{number}",
-        # Workers would write their titles over the mark.
+        # Without this, workers overwrite their environment, mark included, with a process title.
         "SPT_NOENV": "1",
         # So that `python` in a job is this one.
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),

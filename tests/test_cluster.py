@@ -27,9 +27,9 @@ slow = pytest.mark.slow
 
 
 @contextmanager
-def running_cluster(folder):
+def running_cluster(folder, *options):
     script = [sys.executable, ROOT / "cluster/local.py"]
-    subprocess.run([*script, "start", "--folder", folder], check=True)
+    subprocess.run([*script, "start", "--folder", folder, *options], check=True)
     try:
         lines = (folder / "env.sh").read_text().replace("export ", "").splitlines()
         yield SimpleNamespace(folder=folder, env=os.environ | dict(x.split("=") for x in lines))
@@ -87,7 +87,7 @@ def test_a_sweep_submitted_as_a_job_runs_on_both_nodes(cluster, checkout, catch_
     assert trials["score"].max() > 0.7
 
 
-def test_the_cluster_stays_on_loopback_and_wants_its_token(cluster):
+def assert_on_loopback(cluster):
     addresses = set()
     for process in local.processes(cluster.folder):
         with suppress(psutil.NoSuchProcess):
@@ -95,6 +95,10 @@ def test_the_cluster_stays_on_loopback_and_wants_its_token(cluster):
             addresses |= {end.ip for s in sockets for end in (s.laddr, s.raddr) if end}
     assert addresses
     assert all(map(is_loopback, addresses)), addresses
+
+
+def test_the_cluster_stays_on_loopback_and_wants_its_token(cluster):
+    assert_on_loopback(cluster)
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with pytest.raises(urllib.error.HTTPError, match=r"40[13]"):
         direct.open(cluster.env["RAY_API_SERVER_ADDRESS"] + "/api/jobs/")
@@ -185,6 +189,22 @@ def test_a_sweep_outlives_a_whole_node(live, catch_transfer, tmp_path):
     assert finished.trials()["node"].notna().all()
     for result in finished.result_grid():
         assert result.metrics_dataframe["update"].dropna().tolist() == list(range(100, 2001, 100))
+
+
+@slow
+def test_a_sweep_finishes_on_an_autoscaler_that_starts_with_no_workers(live, tmp_path):
+    keys = ["dqn.steps=2100", "dynamics.updates=5", "seeds=2"]
+    source = yaml.safe_load((TESTS / "catch_source.yaml").read_text())
+    with running_cluster(tmp_path / "cluster", "--autoscale") as own:
+        refused = cli("check", "catch_source.yaml", "dqn.runners=3", env=own.env)
+        assert "needs 3 CPUs at once, and the cluster can supply 2" in refused.stderr
+        assert sum(each.name() == "raylet" for each in local.processes(own.folder)) == 1
+        run = live(source, *keys, env=own.env)
+        run.end()
+        assert_on_loopback(own)
+    trials = rt.load_run(run.out).trials()
+    assert trials["status"].tolist() == ["finished"] * 2
+    assert trials["node"].nunique() == 2
 
 
 def test_the_launcher_file_and_runtime_environment_fit_rays_schemas():

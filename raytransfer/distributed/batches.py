@@ -7,6 +7,7 @@ import ray
 from ray import tune
 from ray.exceptions import RayTaskError
 
+from raytransfer.distributed.cluster import capacity
 from raytransfer.distributed.relay import relay
 from raytransfer.distributed.runtime import in_worker, node_name
 from raytransfer.distributed.storage import RETRIES, ray_storage
@@ -20,8 +21,8 @@ R = TypeVar("R")
 
 
 def in_batches(jobs: Sequence[T]) -> list[Sequence[T]]:
-    """Dealt out in turn, so that slow and quick jobs mix."""
-    cpus = 1 if in_worker() else int(ray.cluster_resources().get("CPU", 1))
+    """A few batches for each CPU, each with every n-th job, so that slow and quick jobs mix."""
+    cpus = 1 if in_worker() else max(int(capacity("CPU")), 1)
     count = min(len(jobs), max(BATCHES_PER_CPU * cpus, -(-len(jobs) // MOST_PER_BATCH)))
     return [jobs[start::count] for start in range(count)]
 

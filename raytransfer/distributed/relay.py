@@ -14,7 +14,7 @@ from raytransfer.distributed.runtime import on_node
 @contextmanager
 def relay(receive: Callable[[Any], None]) -> Iterator[Queue]:
     """Whatever a worker puts in the queue is passed to `receive`, in a thread of the driver."""
-    # Beside the listener, so that it outlives any other node.
+    # On this node, so that losing another does not lose the queue.
     queue = Queue(actor_options=on_node(ray.get_runtime_context().get_node_id()))
 
     def listen() -> None:

@@ -5,19 +5,21 @@ import os
 import site
 import socket
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TextIO
-from unittest.mock import DEFAULT, patch
+from typing import Any, TextIO, TypeVar
+from unittest.mock import patch
 
+import psutil
 import ray
-from ray._private import node as ray_node
-from ray._private import ray_constants
-from ray._private.utils import get_num_cpus
+from ray.exceptions import NodeDiedError, ObjectLostError, WorkerCrashedError
 
+from raytransfer.distributed.internals import container_cpus, loopback_only
+from raytransfer.distributed.internals import in_worker as in_worker
 from raytransfer.errors import InputError
 
+T = TypeVar("T")
 SETTINGS = {
     # Relative paths in a config must mean the same in a trial as in the driver.
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
@@ -28,16 +30,19 @@ SETTINGS = {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
 }
 EMBEDDED_SETTINGS = {
-    ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
     "RAY_USAGE_STATS_ENABLED": "0",
-    # A worker that is ended after an idle second takes two to replace.
+    # By default Ray ends a worker after one idle second, and a new one takes two to start.
     "RAY_idle_worker_killing_time_threshold_ms": "600000",
 }
 
 
 def local_cpus() -> int:
     """Ray counts a container's quota, but not the cores that Slurm or taskset allow."""
-    return min(get_num_cpus(override_docker_cpu_warning=True), len(os.sched_getaffinity(0)))
+    process = psutil.Process()
+    # macOS cannot tie a process to cores.
+    if not hasattr(process, "cpu_affinity"):
+        return container_cpus()
+    return min(container_cpus(), len(process.cpu_affinity()))
 
 
 def driver_threads(worker_cpus: int) -> int:
@@ -45,27 +50,24 @@ def driver_threads(worker_cpus: int) -> int:
     return min(max(local_cpus() - worker_cpus, 1), 8)
 
 
-def in_worker() -> bool:
-    """A worker has been given its CPU, and does its work itself."""
-    return ray.get_runtime_context().worker.mode == ray.WORKER_MODE
-
-
 def has_gpu() -> bool:
-    """Whether this process may use one."""
+    """Whether this process may use a GPU."""
     # A match's workers have no other use for torch, which takes a second to import.
     import torch
 
     return bool(ray.get_gpu_ids()) if in_worker() else torch.cuda.is_available()
 
 
+def live_nodes() -> list[dict[str, Any]]:
+    return [node for node in ray.nodes() if node["Alive"]]
+
+
 def node_name() -> str:
     """This node's address, with its id if another node has the same."""
     own, address = ray.get_runtime_context().get_node_id(), ray.util.get_node_ip_address()
-    addresses = {
-        node["NodeID"]: node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]
-    }
+    addresses = {node["NodeID"]: node["NodeManagerAddress"] for node in live_nodes()}
     address = addresses.pop(own, address)
-    return f"{address} {own[:8]}" if address in addresses.values() else address
+    return f"{address} {own[-8:]}" if address in addresses.values() else address
 
 
 def on_node(node_id: str) -> dict[str, Any]:
@@ -73,9 +75,37 @@ def on_node(node_id: str) -> dict[str, Any]:
     return {"num_cpus": 0, "label_selector": {"ray.io/node-id": node_id}}
 
 
+def ask_nodes(
+    nodes: Sequence[dict[str, Any]], question: Callable[..., T], *arguments: Any
+) -> dict[str, T]:
+    """What `question(*arguments)` returns on each of `nodes`, by id, except on those that leave."""
+    own, answers, asked = ray.get_runtime_context().get_node_id(), {}, {}
+    for node_id in (node["NodeID"] for node in nodes):
+        if node_id == own:
+            answers[own] = question(*arguments)
+        else:
+            # A trial's tasks would otherwise be held to its placement group's nodes.
+            task = ray.remote(scheduling_strategy="DEFAULT", **on_node(node_id))(question)
+            asked[task.remote(*arguments)] = node_id
+    while asked:
+        for answer in ray.wait(list(asked), timeout=1)[0]:
+            node_id = asked.pop(answer)
+            with suppress(NodeDiedError, ObjectLostError, WorkerCrashedError):
+                answers[node_id] = ray.get(answer)
+        # Ray would keep a task waiting for its node to come back.
+        live = {node["NodeID"] for node in live_nodes()}
+        for answer in [answer for answer, node_id in asked.items() if node_id not in live]:
+            ray.cancel(answer)
+            del asked[answer]
+    return answers
+
+
 @contextmanager
 def connected(address: str | None, cpus: int, log: TextIO) -> Iterator[None]:
-    """Be on Ray, with its log records in `log`. An embedded Ray offers at least `cpus` CPUs."""
+    """Join the cluster at `address`, or with None start an embedded Ray of at least `cpus` CPUs.
+
+    Ray's log records go to `log`. A Ray that this process is on already is used as it is.
+    """
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, SETTINGS))
         _log_to(stack, log)
@@ -127,12 +157,8 @@ def _start_embedded(stack: ExitStack, cpus: int) -> None:
     # Workers must find the same modules as we do, the user's environments among them.
     modules = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
     stack.enter_context(patch.dict(os.environ, EMBEDDED_SETTINGS, PYTHONPATH=modules))
-    # Read when Ray was imported. Left on, Ray listens on the routable address.
-    stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-    # Even with the dashboard off, its process starts and queries cloud metadata addresses.
-    # The autoscaler's has nothing to do here, and takes a second to stop.
-    with patch.multiple(ray_node.Node, start_api_server=DEFAULT, start_monitor=DEFAULT):
-        ray.init("local", num_cpus=cpus, include_dashboard=False, configure_logging=False)
+    stack.enter_context(loopback_only())
+    ray.init("local", num_cpus=cpus, include_dashboard=False, configure_logging=False)
 
 
 def _log_to(stack: ExitStack, log: TextIO) -> None:

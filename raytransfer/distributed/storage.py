@@ -5,7 +5,7 @@ from typing import Any
 
 from raytransfer.runs.storage import Place
 
-# For a worker that dies. Errors that would only come again are not retried.
+# How often work starts again after its worker dies.
 RETRIES = 3
 
 

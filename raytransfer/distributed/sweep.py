@@ -1,7 +1,9 @@
 """Trials on Ray Tune.
 
-Tune's own restore redoes trials and doubles rows, so every attempt is a new Tune run. A trial
-reports its whole history from its own folder, and Tune's records are whole again.
+Tune's own restore repeats finished trials and doubles rows, so a resumed sweep is a new Tune run.
+Each trial first reports the history saved in its folder, which makes Tune's records complete.
+
+Tune pickles this file's callbacks and functions into the run's folder. Their names must stay.
 """
 
 import os
@@ -25,8 +27,10 @@ from raytransfer.runs.folder import Row, trial_name
 from raytransfer.runs.storage import Place
 
 Work = Callable[[int, Callable[[Row], None]], None]
-"""Does the trial of this number. A report with `status` tells how it stands."""
+"""Runs the trial of this number, and passes rows to the function. Some rows give its `status`."""
 
+# Reserved by a trial that takes no CPU, or else all such trials would start on the head.
+TRIAL_BYTES = 2**28
 SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -44,12 +48,17 @@ TUNE_KEYS = {
 
 
 class Observer(Protocol):
-    def heard(self, number: int, row: Row) -> None: ...
-    def lags(self, number: int) -> None: ...
-    def died(self, number: int, error: str | None) -> None:
-        """With an `error` if it will not be tried again."""
+    def heard(self, number: int, row: Row) -> None:
+        """The trial has reported a row."""
 
-    def should_leave(self) -> bool: ...
+    def lags(self, number: int) -> None:
+        """ASHA wants the trial to stop early."""
+
+    def died(self, number: int, error: str | None) -> None:
+        """Its worker ended. `error` is given if that is final, and the trial has not said why."""
+
+    def should_leave(self) -> bool:
+        """Whether to end all trials now."""
 
 
 def run_trials(
@@ -60,6 +69,11 @@ def run_trials(
     storage: Place,
     observer: Observer,
 ) -> None:
+    """Run `work` once for each of `points`, the swept values, with that trial's `needs`.
+
+    `settings` choose the scheduler, Tune keeps its records in `storage`, and `observer` is told
+    what happens.
+    """
     nested = any(need.train_workers for need in needs)
     trainable = tune.with_resources(
         tune.with_parameters(_trial, work=work), lambda config: _bundles(needs[config["trial"]])
@@ -114,7 +128,8 @@ def _most_at_once(needs: Sequence[Needs]) -> int:
 
 
 def _bundles(needs: Needs) -> tune.PlacementGroupFactory:
-    own = {"memory": 1} if needs.runners or needs.train_workers else {"CPU": 1}
+    """A trial that has workers leaves the CPUs to them."""
+    own = {"memory": TRIAL_BYTES} if needs.runners or needs.train_workers else {"CPU": 1}
     return tune.PlacementGroupFactory([own | {"GPU": needs.gpus}, *[{"CPU": 1}] * needs.runners])
 
 
@@ -128,7 +143,7 @@ class _Local:
 
 
 class _GentleASHA(_Local, ASHAScheduler):
-    """Asks a trial to wind down, where Tune would kill it unscored and leak its workers."""
+    """Asks a lagging trial to stop. Tune would kill it unscored, and leak its workers."""
 
     def __init__(self, settings: TuneConfig, observer: Observer) -> None:
         super().__init__("progress", "training_score", "max", 1, settings.grace, reduction_factor=2)
@@ -141,7 +156,7 @@ class _GentleASHA(_Local, ASHAScheduler):
         return self.CONTINUE
 
     def on_trial_complete(self, tune_controller: Any, trial: Trial, result: Row) -> None:
-        """The last report has no place on a rung."""
+        """A trial's last report has no training score for ASHA to compare."""
 
 
 class _Watcher(_Local, tune.Callback):
@@ -150,7 +165,7 @@ class _Watcher(_Local, tune.Callback):
 
     def on_trial_result(self, *, trial: Trial, result: Row, **_: Any) -> None:
         if "error" in result:
-            # It is about to raise what it has just recorded, and would again.
+            # The trial is about to raise this error, and a retry would only repeat it.
             trial.max_failures = 0
         ours = {key: value for key, value in result.items() if key not in TUNE_KEYS}
         self.observer.heard(trial.config["trial"], ours)
@@ -175,7 +190,7 @@ class _Leave(_Local, tune.Stopper):
 
 
 class _Once:
-    """A retried trial reports from its first row again."""
+    """Logs each row once, though a retried trial reports from its first row again."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -2,7 +2,6 @@
 
 import ipaddress
 import os
-import zlib
 from collections.abc import Callable
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
@@ -19,19 +18,19 @@ from raytransfer.correspondence.learner import Worker
 from raytransfer.distributed.relay import relay
 from raytransfer.distributed.runtime import SETTINGS, node_name
 from raytransfer.distributed.storage import RETRIES, ray_storage
-from raytransfer.distributed.train_control import FixedWorkers, OneMachine
+from raytransfer.distributed.train_control import FixedWorkers, OneMachine, group_prefix
 from raytransfer.hardware import keep_freed_memory
 from raytransfer.runs.storage import Place
 
 T = TypeVar("T")
 Emit = Callable[[Any], None]
-# Each starts a process. The cleaner also needs the dashboard, and `release_workers` does not.
+# Each of these starts a process. `release_workers` replaces the cleaner, which needs the dashboard.
 UNUSED_CALLBACKS = ("DatasetsCallback", "PlacementGroupCleanerCallback")
 
 
 class _Trainer(TorchTrainer):
     def _register_sigint_handler(self, controller: Any) -> None:
-        """Train's own would abort without saving, and exit with status 0."""
+        """Train's handler would abort without saving, and exit with status 0."""
 
     def _create_default_callbacks(self) -> list[Any]:
         callbacks = super()._create_default_callbacks()
@@ -45,9 +44,13 @@ class _Trainer(TorchTrainer):
 def train_on_workers(
     loop: Callable[[Worker, Emit], T], workers: int, use_gpu: bool, receive: Emit, storage: Place
 ) -> list[tuple[str, T]]:
-    """Each worker's node and what `loop` gave there. If one dies, all start `loop` again."""
+    """Run `loop` on each of `workers`, and give each one's node and result.
+
+    `receive` gets what the loops emit, and Train keeps its records in `storage`. If a worker dies,
+    all start `loop` again.
+    """
     backend = "nccl" if use_gpu else "gloo"
-    resources = {"CPU": 1, "GPU": int(use_gpu), "memory": _mark(storage)}
+    resources = {"CPU": 1, "GPU": int(use_gpu)}
     # Train hands metrics to the driver only at the end, and only those with a checkpoint.
     with TemporaryDirectory() as scratch, relay(receive) as queue, patch.dict(os.environ, SETTINGS):
         if ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:
@@ -74,15 +77,12 @@ def train_on_workers(
 
 def release_workers(storage: Place) -> None:
     """Free the CPUs of a trainer whose driver has died, which Ray holds until the job ends."""
-    for name, group in ray.util.placement_group_table().items():
-        if group["state"] != "REMOVED" and group["bundles"][0].get("memory") == _mark(storage):
-            identity = ray.PlacementGroupID(bytes.fromhex(name))
+    where = ray_storage(storage)
+    prefix = group_prefix(where["storage_path"], where["name"])
+    for group_id, group in ray.util.placement_group_table().items():
+        if group["state"] != "REMOVED" and group["name"].startswith(prefix):
+            identity = ray.PlacementGroupID(bytes.fromhex(group_id))
             ray.util.remove_placement_group(PlacementGroup(identity))
-
-
-def _mark(storage: Place) -> int:
-    """Train's placement groups have no name, so an odd few megabytes tell ours apart."""
-    return 2 + zlib.crc32(str(storage).encode()) % 2**25
 
 
 def _train_on_worker(config: dict[str, Any]) -> list[Any]:
@@ -98,7 +98,7 @@ def _train_on_worker(config: dict[str, Any]) -> list[Any]:
 
 
 def _average(tensors: list[Tensor]) -> None:
-    """One message for all. DDP's hooks do not suit networks that are called several times."""
+    """Average over the workers, in place. DDP does not suit networks called twice in an update."""
     workers = torch.distributed.get_world_size()
     if workers == 1:
         return

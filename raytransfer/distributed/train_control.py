@@ -10,6 +10,12 @@ from uuid import uuid4
 import ray
 from ray.train.backend import Backend, BackendConfig
 from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
+from ray.train.v2._internal.execution.worker_group import worker_group
+
+
+def group_prefix(storage_path: str, name: str) -> str:
+    """How the names of a trainer's placement groups begin, given its RunConfig's arguments."""
+    return f"train {storage_path}/{name} "
 
 
 class FixedWorkers(FixedScalingPolicy):
@@ -19,7 +25,12 @@ class FixedWorkers(FixedScalingPolicy):
     """
 
     def after_controller_start(self, train_run_context: Any) -> None:
-        pass
+        """Give the workers' placement groups a name, by which `release_workers` finds them."""
+        config = train_run_context.run_config
+        prefix = group_prefix(config.storage_path, config.name)
+        worker_group.placement_group = lambda **options: ray.util.placement_group(
+            name=prefix + uuid4().hex, **options
+        )
 
     def _maybe_send_resource_request(self) -> None:
         pass
@@ -40,11 +51,11 @@ class OneMachine(BackendConfig):
 class _OneMachineBackend(Backend):
     share_cuda_visible_devices = True
 
-    def on_start(self, worker_group: Any, backend_config: OneMachine) -> None:
+    def on_start(self, workers: Any, backend_config: OneMachine) -> None:
         # A new file each time, since workers meet again after a failure.
-        size, file = len(worker_group), str(Path(backend_config.meeting_folder, uuid4().hex))
+        size, file = len(workers), str(Path(backend_config.meeting_folder, uuid4().hex))
         joins = [
-            worker_group.execute_single_async(rank, _join, backend_config.backend, file, rank, size)
+            workers.execute_single_async(rank, _join, backend_config.backend, file, rank, size)
             for rank in range(size)
         ]
         ray.get(joins)
