@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from raytransfer.config.files import ConfigLike
-from raytransfer.experiments.checks import check_cluster, check_locally, cluster_address, written
+from raytransfer.experiments.checks import check_locally, cluster_address, written
 from raytransfer.experiments.results import Run
 from raytransfer.hardware import keep_freed_memory, torch_threads
 from raytransfer.progress import Progress
@@ -35,11 +35,12 @@ def run(
             cpus = plan.resources["CPU"]
             with progress.stage("Starting Ray"):
                 # Imported late, so that bad input is refused without waiting for Ray.
+                from raytransfer.distributed.cluster import ready_for
                 from raytransfer.distributed.runtime import connected, driver_threads
                 from raytransfer.experiments.execution import execute
 
                 stack.enter_context(connected(cluster_address(address), cpus, log))
-                check_cluster(plan, folder.path)
+                stack.enter_context(ready_for(plan.resources, folder.path, progress.say))
             stack.enter_context(torch_threads(driver_threads(cpus)))
             keep_freed_memory()
             execute(plan, folder, progress)
