@@ -5,17 +5,18 @@ from typing import Any, TypeVar
 
 import ray
 from ray import tune
-from ray.exceptions import RayTaskError
 
 from raytransfer.distributed.cluster import capacity
+from raytransfer.distributed.failures import Watch, result, submit
 from raytransfer.distributed.relay import relay
 from raytransfer.distributed.runtime import in_worker, node_name
 from raytransfer.distributed.storage import RETRIES, ray_storage
-from raytransfer.errors import InputError
 from raytransfer.runs.storage import Place
+from raytransfer.tasks.watchdog import EnvironmentFailedError
 
 BATCHES_PER_CPU = 4
 MOST_PER_BATCH = 500
+FAILED = "environment_failed"
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -34,14 +35,11 @@ def map_batches(
     if in_worker():
         yield from (work(shared, batch) for batch in in_batches(jobs))
         return
-    task, stored = ray.remote(work), ray.put(shared)
-    pending = [task.remote(stored, batch) for batch in in_batches(jobs)]
+    watch, stored = Watch(), ray.put(shared)
+    pending = [submit(watch, work, stored, batch) for batch in in_batches(jobs)]
     while pending:
         (ready,), pending = ray.wait(pending)
-        try:
-            yield ray.get(ready)
-        except RayTaskError as error:
-            raise _plain(error) from None
+        yield result(watch, ready)
 
 
 def tune_batches(
@@ -53,40 +51,61 @@ def tune_batches(
 ) -> None:
     """`work(shared, batch)` as Tune trials, each reading `shared` from the object store.
 
-    It gives metrics for Tune, and a result that `receive` gets with the node's name. A failure is
-    raised after the rest finish. Within a trial, the batches run in turn.
+    `work` returns metrics for Tune, and a result that `receive` gets with the node's name. Tune
+    keeps its records in `storage`. A failure is raised after the other batches finish. Within a
+    sweep's trial, the batches run in turn.
     """
     batches = in_batches(jobs)
     if in_worker():
         for batch in batches:
             receive(work(shared, batch)[1], node_name())
         return
+    watch = Watch()
     with relay(lambda message: receive(*message)) as results:
         trainable = tune.with_parameters(
-            _trial, work=work, shared=shared, batches=batches, results=results
+            _trial, work=work, shared=shared, batches=batches, results=results, watch=watch
         )
         grid = tune.Tuner(
             trainable,
             param_space={"batch": tune.grid_search(list(range(len(batches))))},
             tune_config=tune.TuneConfig(reuse_actors=True),
             run_config=tune.RunConfig(
-                **ray_storage(storage), failure_config=tune.FailureConfig(RETRIES), verbose=0
+                **ray_storage(storage),
+                failure_config=tune.FailureConfig(RETRIES),
+                stop=_AtFailedEnvironment(),
+                verbose=0,
             ),
         ).fit()
+    for trial in grid:
+        if message := (trial.metrics or {}).get(FAILED):
+            raise EnvironmentFailedError(message)
     if grid.errors:
-        raise _plain(grid.errors[0])
+        raise watch.explain(grid.errors[0])
     if grid.num_terminated < len(batches):
-        # Tune takes Ctrl-C for itself, and returns what it has.
+        # Tune handles Ctrl-C itself, and returns the trials that it has finished.
         raise KeyboardInterrupt
 
 
-def _trial(config: dict[str, int], work: Any, shared: Any, batches: Any, results: Any) -> Any:
-    metrics, result = work(shared, batches[config["batch"]])
-    results.put((result, node_name()))
+def _trial(
+    config: dict[str, int], work: Any, shared: Any, batches: Any, results: Any, watch: Watch
+) -> dict[str, Any]:
+    try:
+        watch.refuse_retry()
+    except EnvironmentFailedError as error:
+        # Raised, it would be retried in every batch.
+        return {FAILED: str(error)}
+    with watch.applied():
+        metrics, outcome = work(shared, batches[config["batch"]])
+    results.put((outcome, node_name()))
     return metrics
 
 
-def _plain(error: Exception) -> Exception:
-    """Bad input met in a worker, without Ray's traceback around it."""
-    cause = getattr(error, "cause", None)
-    return cause if isinstance(cause, InputError) else error
+class _AtFailedEnvironment(tune.Stopper):
+    has_failed = False
+
+    def __call__(self, trial_id: str, metrics: dict[str, Any]) -> bool:
+        self.has_failed |= FAILED in metrics
+        return False
+
+    def stop_all(self) -> bool:
+        return self.has_failed

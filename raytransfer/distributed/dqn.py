@@ -1,6 +1,7 @@
 """RLlib's DQN Algorithm with a flat replay buffer and sampling that overlaps learning."""
 
 import time
+from collections import Counter
 from copy import deepcopy
 from typing import Any, cast
 
@@ -18,8 +19,10 @@ from raytransfer.agents.dqn.network import QNetwork
 from raytransfer.agents.dqn.replay import ReplayBuffer
 from raytransfer.agents.modules import to_arrays
 from raytransfer.config.schema import DQNConfig
+from raytransfer.distributed.failures import Watch
 from raytransfer.distributed.rllib_parts import Fragment, MemoryRunner, QLearner, QModule
 from raytransfer.distributed.runtime import has_gpu, in_worker
+from raytransfer.distributed.storage import RETRIES
 from raytransfer.errors import DivergedError
 from raytransfer.hardware import keep_freed_memory
 from raytransfer.tasks.environments import Task
@@ -28,6 +31,8 @@ from raytransfer.tasks.seeds import derive_seed
 
 # The span of the weight average, as a share of the whole run.
 AVERAGED_SHARE = 0.02
+STEPS_PER_ITERATION = 2_000
+SECONDS_TO_CLOSE = 2
 
 
 class FlatDQN(DQN):
@@ -43,8 +48,11 @@ class FlatDQN(DQN):
         super().setup(config)
         self.env_steps = self.updates = 0
         self.games: list[dict[str, float]] = []
-        """Each training episode's return, and the steps taken when it was heard of."""
+        """Each training episode's return, and the steps taken when the learner received it."""
         self.runner_nodes: set[str] = set()
+        self._asked: list[int] = []
+        """The runners whose fragments are on their way."""
+        self._deaths_in_a_row: Counter[int] = Counter()
         self._local_fragments: dict[int, Fragment | Exception] = {}
         self._average: AveragedModel | None = None
 
@@ -67,20 +75,37 @@ class FlatDQN(DQN):
         return ReplayBuffer(capacity, config.n_step, config.gamma, seed)
 
     def training_step(self) -> None:
-        runners = self.env_runner_group
-        if not (self._local_fragments or runners.num_in_flight_async_reqs()):
+        """Train on `STEPS_PER_ITERATION` more steps, or on all that are left."""
+        until = min(self.env_steps + STEPS_PER_ITERATION, self.settings.steps)
+        while self.env_steps < until:
+            self.restore_env_runners(self.env_runner_group)
+            if fragments := self._next_fragments():
+                self._learn_from(fragments)
+            else:
+                # Every runner has died, and Ray is starting them again.
+                time.sleep(0.2)
+
+    def _next_fragments(self) -> list[Fragment]:
+        if not self._asked:
             self._request_fragments()
+        runners = self.env_runner_group
         ready = self._local_fragments or dict(runners.fetch_ready_async_reqs(timeout_seconds=None))
-        self._local_fragments = {}
+        asked, self._asked, self._local_fragments = self._asked, [], {}
         fragments = []
-        for _, fragment in sorted(ready.items()):
+        for runner, fragment in sorted(ready.items()):
             if isinstance(fragment, Exception):
                 raise fragment
             fragments.append(fragment)
-        if not fragments:
-            # Every runner has died, and RLlib is starting them again.
-            time.sleep(0.2)
-            return
+            self._deaths_in_a_row[runner] = 0
+        if lost := set(asked) - ready.keys():
+            watch = self.config.env_config["watch"]
+            watch.check(tolerated=RETRIES * self.settings.runners)
+            self._deaths_in_a_row.update(lost)
+            if max(self._deaths_in_a_row.values()) > RETRIES:
+                raise watch.why_workers_died()
+        return fragments
+
+    def _learn_from(self, fragments: list[Fragment]) -> None:
         steps = sum(len(fragment.memory) for fragment in fragments)
         self.env_steps += steps
         if self.env_steps < self.settings.steps:
@@ -108,7 +133,7 @@ class FlatDQN(DQN):
         return self._average
 
     def state(self) -> dict[str, Any]:
-        """All that training needs to carry on, which RLlib's own checkpoints are not."""
+        """All that training needs to carry on, since RLlib's own checkpoints leave out the replay."""
         replay = self.local_replay_buffer.state()
         return {
             "counts": (self.env_steps, self.updates),
@@ -139,10 +164,31 @@ class FlatDQN(DQN):
             ),
             "env_steps": self.env_steps,
         }
-        if self.config.num_env_runners:
-            self.env_runner_group.foreach_env_runner_async("sample", kwargs=request)
-        else:
-            self._local_fragments = {0: self.env_runner.sample(**request)}
+        group, is_local = self.env_runner_group, not self.config.num_env_runners
+        runners = [0] if is_local else group.healthy_env_runner_ids()
+        shares = share_steps(
+            settings.steps - self.env_steps,
+            len(runners),
+            settings.envs_per_runner,
+            self.config.rollout_fragment_length,
+        )
+        self._asked = runners[: len(shares)]
+        requests = [request | {"steps": steps} for steps in shares]
+        if is_local:
+            self._local_fragments = {0: self.env_runner.sample(**requests[0])}
+        elif requests:
+            group.foreach_env_runner_async(
+                ["sample"] * len(requests), kwargs=requests, remote_worker_ids=self._asked
+            )
+
+    def cleanup(self) -> None:
+        """RLlib would wait without end for a runner that is blocked, or has lost its node."""
+        runners = self.env_runner_group
+        remote = self.config.num_env_runners
+        if remote and (self._asked or runners.num_healthy_remote_workers() < remote):
+            runners.foreach_env_runner("stop", timeout_seconds=SECONDS_TO_CLOSE)
+            runners._worker_manager.clear()
+        super().cleanup()
 
     def _update(self) -> None:
         transitions, weights, places = self.local_replay_buffer.sample(self.settings.batch_size)
@@ -159,6 +205,19 @@ class FlatDQN(DQN):
         self.local_replay_buffer.prioritise(places, td_errors)
 
 
+def share_steps(left: int, runners: int, envs: int, length: int) -> list[int]:
+    """The steps of each runner's next fragment, at most `left` in all. Runners with none are left out.
+
+    A runner steps its `envs` environments together, up to `length` times. Fewer steps than that
+    batch are taken by the first runner alone.
+    """
+    if runners and left < envs:
+        return [left]
+    batches, extra = divmod(min(left // envs, runners * length), max(runners, 1))
+    shares = [batches + 1] * extra + [batches] * (runners - extra)
+    return [share * envs for share in shares if share]
+
+
 def _convert(kind: type, convert: Any, structure: Any) -> Any:
     return tree.map_structure(lambda x: convert(x) if isinstance(x, kind) else x, structure)
 
@@ -170,7 +229,10 @@ def build_dqn(
     seed: int,
     start: QNetwork | None = None,
 ) -> FlatDQN:
-    """The Algorithm, with its runners started. `random_memory` gives the network's background."""
+    """The Algorithm for `task`, with its runners started. It takes `settings.steps` steps at most.
+
+    The network begins as `start`, if given, and `random_memory` calibrates its normaliser.
+    """
     is_local = in_worker() and settings.runners == 1
     model = {"augmentation": settings.augmentation}
     use_gpu = settings.device != "cpu" and has_gpu()
@@ -178,7 +240,7 @@ def build_dqn(
     config = (
         RLlibConfig(FlatDQN)
         .environment(
-            env_config={"task": task, "settings": settings, "seed": seed},
+            env_config={"task": task, "settings": settings, "seed": seed, "watch": Watch()},
             clip_rewards=settings.clip_rewards,
         )
         .env_runners(
@@ -200,10 +262,8 @@ def build_dqn(
             train_batch_size_per_learner=settings.batch_size,
             target_network_update_freq=settings.target_update_steps,
         )
-        # A runner's node may take long to come back.
-        .fault_tolerance(num_consecutive_env_runner_failures_tolerance=2**31)
         .rl_module(rl_module_spec=RLModuleSpec(QModule, model_config=model))
-        .reporting(min_sample_timesteps_per_iteration=min(2_000, settings.steps))
+        .reporting(min_sample_timesteps_per_iteration=0)
     )
     algorithm = config.build_algo()
     for network in (algorithm.network, algorithm.get_module().target):

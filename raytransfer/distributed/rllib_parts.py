@@ -1,6 +1,7 @@
-"""The RLModule, Learner and EnvRunner that stand in for RLlib DQN's slow stock ones."""
+"""An RLModule, a Learner and an EnvRunner for DQN, which are faster than RLlib's own."""
 
 import traceback
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -74,7 +75,7 @@ class QModule(TorchRLModule, QNetAPI, TargetNetworkAPI):
         with mixed_precision(foreground.device):
             if torch.is_autocast_enabled(foreground.device.type):
                 foreground = foreground.bfloat16()
-            # The first convolution would otherwise do this on the way back too.
+            # Left to the first convolution, this change of layout is repeated in the backward pass.
             return network.values(foreground.contiguous(memory_format=torch.channels_last))
 
 
@@ -125,16 +126,26 @@ class MemoryRunner(EnvRunner):
             self.module: QModule = spec.build()
         self.rollout: Rollout | None = None
         self.node = node_name()
+        self._watching = ExitStack()
+        # A local runner is watched with the rest of its process.
+        if config.num_env_runners:
+            self._watching.enter_context(config.env_config["watch"].applied())
 
     def sample(
-        self, *, weights: dict[str, np.ndarray], explore_prob: float, env_steps: int
+        self, *, weights: dict[str, np.ndarray], explore_prob: float, env_steps: int, steps: int
     ) -> Fragment | Exception:
+        """Take `steps` steps: a multiple of its environments, or the last few of the training."""
         network = self.module.network
         load_arrays(network, weights)
-        length = self.config.rollout_fragment_length
+        # A batch cannot step only some of its environments, so a new one takes the last few steps.
+        count = self.config.num_envs_per_env_runner
+        if steps < count:
+            count = 1
         try:
-            self.rollout = self.rollout or self._start(env_steps)
-            memory = self.rollout.record(as_policy(network), explore_prob, length)
+            if not self.rollout or self.rollout.envs.count != count:
+                self._close_rollout()
+                self.rollout = self._start(env_steps, count)
+            memory = self.rollout.record(as_policy(network), explore_prob, steps // count)
         except Exception as error:
             # If raised, RLlib would restart this runner and meet the same fault for ever.
             error.add_note(traceback.format_exc())
@@ -143,11 +154,11 @@ class MemoryRunner(EnvRunner):
         memory = replace(memory, frames=network.compress(memory.frames), rewards=rewards)
         return Fragment(memory, self.rollout.pop_returns(), self.node)
 
-    def _start(self, env_steps: int) -> Rollout:
+    def _start(self, env_steps: int, count: int) -> Rollout:
         """A runner that joins late, after a failure, must not replay the first one's episodes."""
         purpose = f"training from {env_steps}" if env_steps else "training"
         seed = derive_seed(self.config.env_config["seed"], purpose, max(self.worker_index, 1))
-        return Rollout(self.task, self.config.num_envs_per_env_runner, seed)
+        return Rollout(self.task, count, seed)
 
     def get_spaces(self) -> dict[str, tuple[gym.Space, gym.Space]]:
         states = gym.spaces.Box(-np.inf, np.inf, self.task.state_shape)
@@ -161,5 +172,10 @@ class MemoryRunner(EnvRunner):
         assert self.module
 
     def stop(self) -> None:
-        if self.rollout:
-            self.rollout.close()
+        with self._watching:
+            self._close_rollout()
+
+    def _close_rollout(self) -> None:
+        rollout, self.rollout = self.rollout, None
+        if rollout:
+            rollout.close()

@@ -22,9 +22,11 @@ from ray.tune.schedulers import ASHAScheduler
 from raytransfer.config.schema import TuneConfig
 from raytransfer.config.sweeps import Needs, Point, most_needed
 from raytransfer.distributed.cluster import capacity
+from raytransfer.distributed.failures import Watch
 from raytransfer.distributed.storage import RETRIES, ray_storage
 from raytransfer.runs.folder import Row, trial_name
 from raytransfer.runs.storage import Place
+from raytransfer.tasks.watchdog import EnvironmentFailedError
 
 Work = Callable[[int, Callable[[Row], None]], None]
 """Runs the trial of this number, and passes rows to the function. Some rows give its `status`."""
@@ -74,9 +76,9 @@ def run_trials(
     `settings` choose the scheduler, Tune keeps its records in `storage`, and `observer` is told
     what happens.
     """
-    nested = any(need.train_workers for need in needs)
+    nested, watch = any(need.train_workers for need in needs), Watch()
     trainable = tune.with_resources(
-        tune.with_parameters(_trial, work=work), lambda config: _bundles(needs[config["trial"]])
+        tune.with_parameters(_trial, work=work, watch=watch), lambda config: _bundles(needs[config["trial"]])
     )
     space = {"trial": tune.grid_search(list(range(len(points))))}
     space |= {key: tune.sample_from(partial(_value, points, key)) for key in points[0]}
@@ -92,7 +94,7 @@ def run_trials(
         run_config=tune.RunConfig(
             **ray_storage(storage),
             failure_config=tune.FailureConfig(RETRIES),
-            callbacks=[_JsonOnce(), _TensorBoardOnce(), _Watcher(observer)],
+            callbacks=[_JsonOnce(), _TensorBoardOnce(), _Watcher(observer, watch)],
             stop=_Leave(observer),
             verbose=0,
         ),
@@ -113,8 +115,19 @@ def result_grid(storage: Place) -> tune.ResultGrid:
     return tune.ResultGrid(tune.ExperimentAnalysis(path, storage_filesystem=filesystem))
 
 
-def _trial(config: dict[str, Any], work: Work) -> None:
-    work(config["trial"], tune.report)
+def _trial(config: dict[str, Any], work: Work, watch: Watch) -> None:
+    watch = watch.part(config["trial"])
+    try:
+        watch.refuse_retry()
+    except EnvironmentFailedError as error:
+        tune.report({"status": "failed", "error": _described(error)})
+        raise
+    with watch.applied():
+        work(config["trial"], tune.report)
+
+
+def _described(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".strip().splitlines()[-1]
 
 
 def _value(points: Sequence[Point], key: str, config: dict[str, Any]) -> Any:
@@ -134,12 +147,12 @@ def _bundles(needs: Needs) -> tune.PlacementGroupFactory:
 
 
 class _Local:
-    """Tune pickles its callbacks into the run folder, and the observer cannot go there."""
+    """Tune pickles its callbacks into the run folder, where these attributes do not belong."""
 
     observer: Observer
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "observer"}
+        return {key: value for key, value in vars(self).items() if key not in ("observer", "watch")}
 
 
 class _GentleASHA(_Local, ASHAScheduler):
@@ -160,8 +173,8 @@ class _GentleASHA(_Local, ASHAScheduler):
 
 
 class _Watcher(_Local, tune.Callback):
-    def __init__(self, observer: Observer) -> None:
-        self.observer = observer
+    def __init__(self, observer: Observer, watch: Watch) -> None:
+        self.observer, self.watch = observer, watch
 
     def on_trial_result(self, *, trial: Trial, result: Row, **_: Any) -> None:
         if "error" in result:
@@ -174,8 +187,11 @@ class _Watcher(_Local, tune.Callback):
         self.observer.died(trial.config["trial"], None)
 
     def on_trial_error(self, *, trial: Trial, **_: Any) -> None:
-        lines = str(trial.get_pickled_error() or "its worker died").strip().splitlines()
-        self.observer.died(trial.config["trial"], lines[-1] if trial.max_failures else None)
+        number, cause = trial.config["trial"], None
+        if trial.max_failures:
+            watch, error = self.watch.part(number), trial.get_pickled_error()
+            cause = _described(watch.explain(error) if error else watch.why_workers_died())
+        self.observer.died(number, cause)
 
 
 class _Leave(_Local, tune.Stopper):

@@ -11,16 +11,20 @@ import ray
 import ray.train
 import torch
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
 from ray.util.placement_group import PlacementGroup
 from torch import Tensor
 
 from raytransfer.correspondence.learner import Worker
+from raytransfer.distributed.failures import Watch
 from raytransfer.distributed.relay import relay
 from raytransfer.distributed.runtime import SETTINGS, node_name
 from raytransfer.distributed.storage import RETRIES, ray_storage
 from raytransfer.distributed.train_control import FixedWorkers, OneMachine, group_prefix
+from raytransfer.errors import InputError
 from raytransfer.hardware import keep_freed_memory
 from raytransfer.runs.storage import Place
+from raytransfer.tasks.watchdog import EnvironmentFailedError
 
 T = TypeVar("T")
 Emit = Callable[[Any], None]
@@ -50,7 +54,7 @@ def train_on_workers(
     all start `loop` again.
     """
     backend = "nccl" if use_gpu else "gloo"
-    resources = {"CPU": 1, "GPU": int(use_gpu)}
+    resources, watch = {"CPU": 1, "GPU": int(use_gpu)}, Watch()
     # Train hands metrics to the driver only at the end, and only those with a checkpoint.
     with TemporaryDirectory() as scratch, relay(receive) as queue, patch.dict(os.environ, SETTINGS):
         if ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:
@@ -59,7 +63,7 @@ def train_on_workers(
             group = TorchConfig(backend)
         trainer = _Trainer(
             _train_on_worker,
-            train_loop_config={"loop": ray.put(loop), "queue": queue},
+            train_loop_config={"loop": ray.put(loop), "queue": queue, "watch": watch},
             torch_config=group,
             scaling_config=ray.train.ScalingConfig(
                 num_workers=workers, use_gpu=use_gpu, resources_per_worker=resources
@@ -69,10 +73,26 @@ def train_on_workers(
             ),
         )
         try:
-            return trainer.fit().return_value
+            results = trainer.fit().return_value
         except KeyboardInterrupt:
             release_workers(storage)
             raise
+        except ray.train.WorkerGroupError as error:
+            raise _cause(error, watch) from None
+    if isinstance(results, Exception):
+        raise results
+    return results
+
+
+def _cause(error: ray.train.WorkerGroupError, watch: Watch) -> BaseException:
+    """When one worker fails, the others fail too, as they wait for its gradients."""
+    failures = list(error.worker_failures.values())
+    if bad_input := [each for each in failures if isinstance(each, InputError)]:
+        return bad_input[0]
+    if any(isinstance(each, WorkerHealthCheckFailedError) for each in failures):
+        return watch.why_workers_died()
+    watch.check(RETRIES)
+    return error
 
 
 def release_workers(storage: Place) -> None:
@@ -85,16 +105,29 @@ def release_workers(storage: Place) -> None:
             ray.util.remove_placement_group(PlacementGroup(identity))
 
 
-def _train_on_worker(config: dict[str, Any]) -> list[Any]:
+def _train_on_worker(config: dict[str, Any]) -> list[Any] | Exception:
     keep_freed_memory()
     context = ray.train.get_context()
     worker = Worker(context.get_world_rank(), get_device(), _average)
     if worker.device.type == "cuda":
         torch.cuda.set_device(worker.device)
-    result = ray.get(config["loop"])(worker, config["queue"].put)
-    results = [None] * context.get_world_size()
-    torch.distributed.all_gather_object(results, (node_name(), result))
-    return results
+    watch, refusal = config["watch"], None
+    try:
+        watch.refuse_retry()
+    except EnvironmentFailedError as error:
+        refusal = error
+    # Returned by every worker, since Train would start them again if one raised it.
+    if refusals := [each for each in _from_all(refusal) if each]:
+        return refusals[0]
+    with watch.applied():
+        result = ray.get(config["loop"])(worker, config["queue"].put)
+    return _from_all((node_name(), result))
+
+
+def _from_all(own: T) -> list[T]:
+    values = [own] * torch.distributed.get_world_size()
+    torch.distributed.all_gather_object(values, own)
+    return values
 
 
 def _average(tensors: list[Tensor]) -> None:

@@ -19,7 +19,7 @@ from raytransfer.runs.folder import RunFolder
 from raytransfer.runs.storage import write_atomically
 
 CHECKPOINTS = "checkpoints"
-# Orders are files, since storage is the one thing that every worker shares with the driver.
+# The driver gives orders by writing these files, since every worker can read the run's storage.
 PAUSE, STOP = ".pause", ".stop"
 REMOTE_POLL_SECONDS = 1.0
 Tables = dict[str, list[dict[str, float]]]
@@ -30,7 +30,7 @@ class Order(IntEnum):
     STOP = 1
     """End the training here, and go on to score it."""
     PAUSE = 2
-    """All is saved; leave."""
+    """A checkpoint has been saved; exit, to resume later."""
 
 
 class Checkpoints:
@@ -58,6 +58,7 @@ class Checkpoints:
         return self.tables.setdefault(table, [])
 
     def after_step(self, state: Callable[[], Any]) -> Order:
+        """Save `state()` if a checkpoint is due, and say whether the loop is to carry on."""
         order = self._order()
         if order is Order.PAUSE or time.monotonic() - self._saved_at >= self.seconds:
             self.folder.write(self.file, _encode((json.dumps(self.tables), state())))
@@ -74,7 +75,7 @@ class Checkpoints:
         if is_remote and time.monotonic() - self._polled_at < REMOTE_POLL_SECONDS:
             return Order.CARRY_ON
         order = Order.CARRY_ON
-        # Training goes on while the storage is away.
+        # Training goes on while the storage cannot be reached.
         with suppress(OSError):
             if (self.root.path / PAUSE).exists():
                 order = Order.PAUSE
