@@ -1,7 +1,9 @@
 """Trials on Ray Tune.
 
-Tune's own restore redoes trials and doubles rows, so every attempt is a new Tune run. A trial
-reports its whole history from its own folder, and Tune's records are whole again.
+Tune's own restore repeats finished trials and doubles rows, so a resumed sweep is a new Tune run.
+Each trial first reports the history saved in its folder, which makes Tune's records complete.
+
+Tune pickles this file's callbacks and functions into the run's folder. Their names must stay.
 """
 
 import os
@@ -20,13 +22,17 @@ from ray.tune.schedulers import ASHAScheduler
 from raytransfer.config.schema import TuneConfig
 from raytransfer.config.sweeps import Needs, Point, most_needed
 from raytransfer.distributed.cluster import capacity
+from raytransfer.distributed.failures import Watch
 from raytransfer.distributed.storage import RETRIES, ray_storage
 from raytransfer.runs.folder import Row, trial_name
 from raytransfer.runs.storage import Place
+from raytransfer.tasks.watchdog import EnvironmentFailedError
 
 Work = Callable[[int, Callable[[Row], None]], None]
-"""Does the trial of this number. A report with `status` tells how it stands."""
+"""Runs the trial of this number, and passes rows to the function. Some rows give its `status`."""
 
+# Reserved by a trial that takes no CPU, or else all such trials would start on the head.
+TRIAL_BYTES = 2**28
 SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -44,12 +50,17 @@ TUNE_KEYS = {
 
 
 class Observer(Protocol):
-    def heard(self, number: int, row: Row) -> None: ...
-    def lags(self, number: int) -> None: ...
-    def died(self, number: int, error: str | None) -> None:
-        """With an `error` if it will not be tried again."""
+    def heard(self, number: int, row: Row) -> None:
+        """The trial has reported a row."""
 
-    def should_leave(self) -> bool: ...
+    def lags(self, number: int) -> None:
+        """ASHA wants the trial to stop early."""
+
+    def died(self, number: int, error: str | None) -> None:
+        """Its worker ended. `error` is given if that is final, and the trial has not said why."""
+
+    def should_leave(self) -> bool:
+        """Whether to end all trials now."""
 
 
 def run_trials(
@@ -60,9 +71,14 @@ def run_trials(
     storage: Place,
     observer: Observer,
 ) -> None:
-    nested = any(need.train_workers for need in needs)
+    """Run `work` once for each of `points`, the swept values, with that trial's `needs`.
+
+    `settings` choose the scheduler, Tune keeps its records in `storage`, and `observer` is told
+    what happens.
+    """
+    nested, watch = any(need.train_workers for need in needs), Watch()
     trainable = tune.with_resources(
-        tune.with_parameters(_trial, work=work), lambda config: _bundles(needs[config["trial"]])
+        tune.with_parameters(_trial, work=work, watch=watch), lambda config: _bundles(needs[config["trial"]])
     )
     space = {"trial": tune.grid_search(list(range(len(points))))}
     space |= {key: tune.sample_from(partial(_value, points, key)) for key in points[0]}
@@ -78,7 +94,7 @@ def run_trials(
         run_config=tune.RunConfig(
             **ray_storage(storage),
             failure_config=tune.FailureConfig(RETRIES),
-            callbacks=[_JsonOnce(), _TensorBoardOnce(), _Watcher(observer)],
+            callbacks=[_JsonOnce(), _TensorBoardOnce(), _Watcher(observer, watch)],
             stop=_Leave(observer),
             verbose=0,
         ),
@@ -99,8 +115,19 @@ def result_grid(storage: Place) -> tune.ResultGrid:
     return tune.ResultGrid(tune.ExperimentAnalysis(path, storage_filesystem=filesystem))
 
 
-def _trial(config: dict[str, Any], work: Work) -> None:
-    work(config["trial"], tune.report)
+def _trial(config: dict[str, Any], work: Work, watch: Watch) -> None:
+    watch = watch.part(config["trial"])
+    try:
+        watch.refuse_retry()
+    except EnvironmentFailedError as error:
+        tune.report({"status": "failed", "error": _described(error)})
+        raise
+    with watch.applied():
+        work(config["trial"], tune.report)
+
+
+def _described(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".strip().splitlines()[-1]
 
 
 def _value(points: Sequence[Point], key: str, config: dict[str, Any]) -> Any:
@@ -114,21 +141,22 @@ def _most_at_once(needs: Sequence[Needs]) -> int:
 
 
 def _bundles(needs: Needs) -> tune.PlacementGroupFactory:
-    own = {"memory": 1} if needs.runners or needs.train_workers else {"CPU": 1}
+    """A trial that has workers leaves the CPUs to them."""
+    own = {"memory": TRIAL_BYTES} if needs.runners or needs.train_workers else {"CPU": 1}
     return tune.PlacementGroupFactory([own | {"GPU": needs.gpus}, *[{"CPU": 1}] * needs.runners])
 
 
 class _Local:
-    """Tune pickles its callbacks into the run folder, and the observer cannot go there."""
+    """Tune pickles its callbacks into the run folder, where these attributes do not belong."""
 
     observer: Observer
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "observer"}
+        return {key: value for key, value in vars(self).items() if key not in ("observer", "watch")}
 
 
 class _GentleASHA(_Local, ASHAScheduler):
-    """Asks a trial to wind down, where Tune would kill it unscored and leak its workers."""
+    """Asks a lagging trial to stop. Tune would kill it unscored, and leak its workers."""
 
     def __init__(self, settings: TuneConfig, observer: Observer) -> None:
         super().__init__("progress", "training_score", "max", 1, settings.grace, reduction_factor=2)
@@ -141,16 +169,16 @@ class _GentleASHA(_Local, ASHAScheduler):
         return self.CONTINUE
 
     def on_trial_complete(self, tune_controller: Any, trial: Trial, result: Row) -> None:
-        """The last report has no place on a rung."""
+        """A trial's last report has no training score for ASHA to compare."""
 
 
 class _Watcher(_Local, tune.Callback):
-    def __init__(self, observer: Observer) -> None:
-        self.observer = observer
+    def __init__(self, observer: Observer, watch: Watch) -> None:
+        self.observer, self.watch = observer, watch
 
     def on_trial_result(self, *, trial: Trial, result: Row, **_: Any) -> None:
         if "error" in result:
-            # It is about to raise what it has just recorded, and would again.
+            # The trial is about to raise this error, and a retry would only repeat it.
             trial.max_failures = 0
         ours = {key: value for key, value in result.items() if key not in TUNE_KEYS}
         self.observer.heard(trial.config["trial"], ours)
@@ -159,8 +187,11 @@ class _Watcher(_Local, tune.Callback):
         self.observer.died(trial.config["trial"], None)
 
     def on_trial_error(self, *, trial: Trial, **_: Any) -> None:
-        lines = str(trial.get_pickled_error() or "its worker died").strip().splitlines()
-        self.observer.died(trial.config["trial"], lines[-1] if trial.max_failures else None)
+        number, cause = trial.config["trial"], None
+        if trial.max_failures:
+            watch, error = self.watch.part(number), trial.get_pickled_error()
+            cause = _described(watch.explain(error) if error else watch.why_workers_died())
+        self.observer.died(number, cause)
 
 
 class _Leave(_Local, tune.Stopper):
@@ -175,7 +206,7 @@ class _Leave(_Local, tune.Stopper):
 
 
 class _Once:
-    """A retried trial reports from its first row again."""
+    """Logs each row once, though a retried trial reports from its first row again."""
 
     def __init__(self) -> None:
         super().__init__()
