@@ -1,6 +1,6 @@
 """`experiment: finetune`: DQN goes on learning the target through the frozen correspondence."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -9,20 +9,22 @@ from torch import nn
 
 from raytransfer.agents.dqn.network import QNetwork
 from raytransfer.agents.modules import as_policy
-from raytransfer.agents.saved import load_module
+from raytransfer.agents.saved import load_agent, save_agent
 from raytransfer.config.schema import FinetuneConfig
 from raytransfer.correspondence.generators import Acting
 from raytransfer.correspondence.pair import Correspondence
+from raytransfer.correspondence.problem import TaskShape
+from raytransfer.correspondence.rewards import reward_scale
 from raytransfer.distributed.dqn import FlatDQN
 from raytransfer.experiments.dqn_training import DQNTraining
-from raytransfer.experiments.groundwork import lazy_memory
 from raytransfer.experiments.jobs import Job
-from raytransfer.experiments.mapping import Mapping
 from raytransfer.experiments.plans import TransferPlan
-from raytransfer.experiments.scores import evaluation_games, score
-from raytransfer.experiments.transfer import measured
+from raytransfer.experiments.scores import score_entries
+from raytransfer.experiments.transfer.run import confirmed_map, describe_source, save_episode
+from raytransfer.experiments.transfer.scoring import Score, Scoring
+from raytransfer.experiments.transfer.stages import load_selection
 from raytransfer.runs.folder import Row
-from raytransfer.sources.library import Source
+from raytransfer.sources.source import Source
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.rollouts import play
 from raytransfer.tasks.seeds import derive_seed
@@ -37,39 +39,78 @@ class MappedStates:
         return mapped.round().clip(0, 255).astype(np.uint8) if mapped.ndim == 4 else mapped
 
 
+@dataclass(frozen=True)
+class _Start:
+    """What DQN goes on from."""
+
+    task: Task
+    pair: Correspondence
+    """Of states alone, since DQN learns the target's own actions."""
+    network: QNetwork | None = None
+    score: Score | None = None
+    target_steps: int = 0
+    reward_scale: float | None = 1.0
+
+
 def run_finetune(plan: TransferPlan, settings: FinetuneConfig, source: Source, job: Job) -> None:
-    folder, task, q = job.folder, plan.target, cast(QNetwork, source.q)
-    with measured(plan, source, job):
-        if plan.maps:
-            Mapping(plan, source, job, lazy_memory(plan, job)).learn()
-            pair = load_module(folder, "correspondence", Correspondence)
-            task = task.seen_through(MappedStates(Acting(pair.to_source)), q.state_shape)
-            q = q.with_actions(pair.wiring.actions) if pair.wiring else q
-            folder.stage(
-                "transferred",
-                lambda: score("start_score", evaluation_games(task, q, plan.config), job.progress),
-            )
-        folder.stage("dqn", lambda: _train(plan, settings, task, q, job))
+    describe_source(plan, source, job.folder)
+    scoring = Scoring(plan, source, job)
+    if plan.maps:
+        start = _transferred(plan, source, job, scoring)
+    else:
+        start = _Start(plan.target, Correspondence.unchanged(plan.target.state_shape))
+        if settings.start == "source_q":
+            network = cast(QNetwork, source.agent)
+            start = replace(start, network=network, score=scoring.unchanged())
+    results = job.stage("dqn", lambda: _train(plan, settings, start, job))
+    agent = load_agent(job.folder, "finetuned")
+    if start.network and start.score and results["chosen_at_step"] == 0:
+        score = start.score
+    else:
+        score = scoring.measure(start.pair.adapted(agent))
+        if start.network and start.score:
+            before = start.pair.adapted(start.network)
+            score = scoring.better_of(score, start.score, before, start.reward_scale)
+    if start.network and score.withdrawn:
+        save_agent(job.folder, "finetuned", agent := start.network)
+        job.folder.update_summary({"chosen_at_step": 0})
+    if job.folder is job.root:
+        save_episode(plan, agent, start.pair, job)
+    job.folder.update_summary(scoring.results(score, start.reward_scale))
 
 
-def _train(
-    plan: TransferPlan, settings: FinetuneConfig, task: Task, q: QNetwork, job: Job
-) -> dict[str, Any]:
-    summary, goal = job.folder.summary, settings.goal
-    spent = summary.get("target_steps", 0)
-    start = None if settings.start == "scratch" else q
-    training = DQNTraining(task, settings, plan.config, job, "finetuned", start, plan.maps)
-    at_start = goal is not None and summary.get("start_score", -np.inf) >= goal
-    if goal is not None and not at_start:
-        training.measure = _goal_checks(plan, task, goal, settings.check_every)
+def _transferred(plan: TransferPlan, source: Source, job: Job, scoring: Scoring) -> _Start:
+    def transfer() -> dict[str, Any]:
+        selection, score = confirmed_map(plan, source, job, scoring)
+        return score_entries("start_score", score.returns) | {"mapping_steps": selection.target_steps}
+
+    results, selection = job.stage("transferred", transfer), load_selection(job.folder)
+    task, network, pair = plan.target, cast(QNetwork, source.agent), selection.pair
+    if pair.maps_states:
+        task = task.seen_through(MappedStates(Acting(pair.to_source)), network.state_shape)
+    if pair.action_map:
+        network = network.with_actions(pair.action_map.performs)
+    score = Score(results["start_score_returns"], is_unchanged=selection.kept == UNCHANGED)
+    steps = results.get("mapping_steps", selection.target_steps)
+    return _Start(task, pair.with_actions(None), network, score, steps, selection.reward_scale)
+
+
+def _train(plan: TransferPlan, settings: FinetuneConfig, start: _Start, job: Job) -> Row:
+    training = DQNTraining(
+        start.task, settings, plan.config, job, "finetuned", start.network, plan.maps
+    )
+    goal, spent = settings.goal, start.target_steps
+    first = np.mean(start.score.returns) if plan.maps and start.score else -np.inf
+    if goal is not None and first < goal:
+        training.measure = _goal_checks(plan, start.task, goal, settings.check_every)
     results = training.run()
     results["mapping_steps"] = spent
     results["finetune_steps"] = results.pop("env_steps")
     results["target_steps"] = spent + results["finetune_steps"] + results["other_steps"]
     if goal is not None:
-        rows = job.folder.metrics("dqn").to_dict("records")
+        rows = training.history
         reached = [row["env_steps"] for row in rows if row.get("check_score", np.nan) >= goal]
-        steps = [0] if at_start else reached
+        steps = [0] if first >= goal else reached
         results |= {"goal": goal, "steps_to_goal": spent + steps[0] if steps else None}
     return results
 
@@ -77,7 +118,7 @@ def _train(
 def _goal_checks(
     plan: TransferPlan, task: Task, goal: float, every: int
 ) -> Callable[[FlatDQN, list[Row]], Row]:
-    """Exploration lowers training returns, so the goal is judged as `score` is, on other seeds."""
+    """Exploration lowers training returns, so the goal is checked as `score` is, on other seeds."""
 
     def check(algorithm: FlatDQN, rows: list[Row]) -> Row:
         is_due = algorithm.env_steps // every > (rows[-1]["env_steps"] if rows else 0) // every

@@ -1,7 +1,7 @@
-"""Acting with a saved run's policy."""
+"""Acting with a source, transfer or finetune run."""
 
-from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,76 +9,120 @@ import gymnasium as gym
 import numpy as np
 from torch import nn
 
-from raytransfer.agents.modules import as_policy
-from raytransfer.agents.saved import load_agent, load_module
-from raytransfer.analysis.animation import episode_gif
+from raytransfer.agents.agent import Agent
+from raytransfer.agents.saved import load_agent
 from raytransfer.analysis.statistics import Estimate, mean_interval
-from raytransfer.config.schema import EvaluationConfig, TaskConfig
+from raytransfer.config.schema import EvaluationConfig
+from raytransfer.correspondence.adapted import AdaptedAgent
+from raytransfer.correspondence.episode import record_episode
+from raytransfer.correspondence.export import RawPolicy
 from raytransfer.correspondence.pair import Correspondence
+from raytransfer.correspondence.saved import load_pair
+from raytransfer.correspondence.wrapper import AsSource
 from raytransfer.errors import InputError
-from raytransfer.experiments.recording import record_episode
 from raytransfer.hardware import keep_freed_memory, torch_threads
 from raytransfer.runs.folder import RunFolder
 from raytransfer.runs.storage import write_atomically
-from raytransfer.tasks.environments import Task
-from raytransfer.tasks.observations import Layout
+from raytransfer.sources.library import find_source
+from raytransfer.tasks.given import EnvLike, as_env, as_task
+from raytransfer.tasks.observations import Layout, TaskSpaces
 from raytransfer.tasks.rollouts import play
 from raytransfer.tasks.seeds import derive_seed
-
-STATES_AT_ONCE = 256
-
-
-def raw_policy(folder: RunFolder) -> Callable[[Any], np.ndarray]:
-    policy = as_policy(acting_network(*networks(folder)))
-    layout = Layout(**folder.summary["observations"])
-    space = None
-    if layout.flattened:
-        with closing(_task(folder).make_env()) as env:
-            space = env.observation_space
-
-    def act(observations: Any) -> np.ndarray:
-        if space is not None:
-            observations = [gym.spaces.flatten(space, one) for one in observations]
-        states = layout.states(observations)
-        parts = np.array_split(states, len(states) // STATES_AT_ONCE + 1)
-        return np.concatenate([policy(part) for part in parts])
-
-    return act
+from raytransfer.tasks.stored import named_task, plain_spaces, played_spaces, played_task, saved_spaces
 
 
-def evaluate(folder: RunFolder, episodes: int, seed: int, gif: str | Path | None) -> Estimate:
-    q, pair = networks(folder)
-    task = _task(folder)
-    settings = EvaluationConfig(**folder.config["evaluation"])
-    settings = settings.model_copy(update={"episodes": episodes})
-    keep_freed_memory()
-    with torch_threads(1):
-        if gif:
-            episode = record_episode(task, q, pair, settings, derive_seed(seed, "replay", 1))
-            write_atomically(Path(gif), episode_gif(episode))
-        policy = as_policy(acting_network(q, pair))
-        return mean_interval(play(task, policy, settings, derive_seed(seed, "replay")).returns)
+class Replay:
+    """Reads each part of the run when it is first needed. `agent` stands in for the stored one."""
 
+    def __init__(self, folder: RunFolder, agent: Agent | None = None) -> None:
+        self._folder, self._given = folder, agent
+        config = folder.config
+        start = config.get("finetune", {}).get("start", "transfer")
+        self._maps = config["experiment"] != "source" and start == "transfer"
+        is_finetuned = start == "scratch" or folder.has("finetuned.safetensors")
+        self._agent_name = "finetuned" if is_finetuned else "q"
+        if not folder.has(f"{'correspondence' if self._maps else self._agent_name}.safetensors"):
+            raise InputError(f"{folder.path} has not saved a policy yet")
 
-def networks(folder: RunFolder) -> tuple[nn.Module, Correspondence | None]:
-    start = folder.config.get("finetune", {}).get("start", "transfer")
-    maps = folder.config["experiment"] != "source" and start == "transfer"
-    q = "finetuned" if start == "scratch" or folder.has("finetuned.safetensors") else "q"
-    if not folder.has(f"{'correspondence' if maps else q}.safetensors"):
-        raise InputError(f"{folder.path} has not saved a policy yet")
-    pair = load_module(folder, "correspondence", Correspondence) if maps else None
-    if pair and q == "finetuned":
-        # It has learned the target's own actions.
-        pair.wiring = None
-    return load_agent(folder, q), pair
+    def values(self, observations: Any) -> np.ndarray:
+        return self.adapted.values(observations)
 
+    def act(self, observations: Any) -> np.ndarray:
+        return self.adapted.act(observations)
 
-def acting_network(q: nn.Module, pair: Correspondence | None) -> nn.Module:
-    return pair.target_q(q) if pair else q
+    def exportable(self) -> tuple[nn.Module, gym.Space]:
+        if not self.adapted.agent.storable:
+            raise InputError(
+                "the agent is a function, or a module that torch cannot trace, so it cannot be "
+                "exported; use wrap"
+            )
+        return RawPolicy(self.adapted), self.adapted.spaces.observations
 
+    def wrap(self, env: EnvLike) -> gym.Env:
+        return AsSource(as_env(env), self._pair, self._source_spaces(), self._target_spaces)
 
-def _task(folder: RunFolder) -> Task:
-    config = folder.config.get("target", folder.config["source"])
-    if not config["env"]:
-        raise InputError(f"{folder.path} cannot be played: its target has no env")
-    return Task(TaskConfig(**{key: config[key] for key in TaskConfig.model_fields}))
+    def evaluate(
+        self, episodes: int, seed: int, gif: str | Path | None, env: EnvLike | None
+    ) -> Estimate:
+        folder, adapted = self._folder, self.adapted
+        settings = EvaluationConfig(**folder.config["evaluation"] | {"episodes": episodes})
+        keep_freed_memory()
+        with torch_threads(1), ExitStack() as stack:
+            layout = adapted.spaces.layout
+            task = stack.enter_context(as_task(env, layout)) if env else played_task(folder)
+            if gif:
+                from raytransfer.analysis.animation import episode_gif
+
+                gif_seed = derive_seed(seed, "replay", 1)
+                episode = record_episode(task, adapted.agent, adapted.pair, settings, gif_seed)
+                write_atomically(Path(gif), episode_gif(episode))
+            played = play(task, adapted.policy, settings, derive_seed(seed, "replay"))
+        return mean_interval(played.returns)
+
+    @cached_property
+    def adapted(self) -> AdaptedAgent:
+        folder, pair = self._folder, self._pair
+        if not (self._given or folder.has(f"{self._agent_name}.safetensors")):
+            raise InputError(
+                f"{folder.path} holds no agent, since a function cannot be stored; let yours play "
+                "the environment that wrap gives"
+            )
+        agent = self._given or load_agent(folder, self._agent_name)
+        if self._agent_name == "finetuned":
+            # It has learned the target's own actions.
+            pair = pair.with_actions(None)
+        return AdaptedAgent(agent, pair, self._target_spaces)
+
+    @cached_property
+    def _pair(self) -> Correspondence:
+        if self._maps:
+            return load_pair(self._folder, "correspondence")
+        return Correspondence.unchanged(self._folder.summary["observations"]["state_shape"])
+
+    @cached_property
+    def _target_spaces(self) -> TaskSpaces:
+        if spaces := saved_spaces(self._folder, "played"):
+            return spaces
+        action_map = self._pair.action_map
+        _, actions, _ = agent_spaces(self._folder, self._agent_name)
+        return played_spaces(self._folder, len(action_map.performs) if action_map else actions)
+
+    def _source_spaces(self) -> TaskSpaces:
+        folder = self._folder
+        if not self._maps:
+            return self._target_spaces
+        if spaces := saved_spaces(folder, "source"):
+            return spaces
+        # Format 1 names its source, which may have gone since.
+        state_shape, actions, _ = agent_spaces(folder)
+        source = folder.summary.get("chosen_source", folder.config["source"])
+        with suppress(InputError):
+            if isinstance(source, dict):
+                spaces = named_task(source, folder).spaces
+            else:
+                spaces = played_spaces(find_source(source), actions)
+            if spaces.layout.state_shape == state_shape:
+                return spaces
+        if (layout := self._target_spaces.layout).state_shape != state_shape or layout.flattened:
+            layout = Layout(state_shape if layout.pixels else state_shape[1:], state_shape)
+        return plain_spaces(layout, actions)

@@ -1,44 +1,34 @@
 """`experiment: source`: train an agent, then keep what transfer needs of it: Q_S, M_S and F."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Any
 
-import torch
-
-from raytransfer.agents.modules import as_policy
+from raytransfer.agents.agent import Agent
 from raytransfer.agents.saved import load_agent, load_memory, save_agent, save_module
-from raytransfer.correspondence.dynamics import (
-    Dynamics,
-    dynamics_errors,
-    fit_dynamics,
-    split_held_out,
-)
-from raytransfer.distributed.games import begin
 from raytransfer.experiments.jobs import Job
 from raytransfer.experiments.plans import SourcePlan
-from raytransfer.experiments.scores import evaluation_games, score
-from raytransfer.progress import Progress
-from raytransfer.runs.folder import RunFolder
+from raytransfer.experiments.scores import await_returns, begin_scoring, score_entries
+from raytransfer.sources.source import agent_memory, fit_model, random_memory
 from raytransfer.tasks.memory import Memory
-from raytransfer.tasks.rollouts import collect
-from raytransfer.tasks.seeds import derive_seed
+from raytransfer.tasks.stored import save_spaces
 
 
 def run_source(plan: SourcePlan, job: Job) -> None:
-    config, task, folder, progress = plan.config, plan.task, job.folder, job.progress
-    folder.update_summary({"observations": asdict(task.layout)})
-    # Workers do what needs no agent while it trains, and play its games while F is fitted here.
-    random_games = evaluation_games(task, None, config)
-    steps, seed = config.dynamics.memory_steps, derive_seed(config.seed, "random_memory")
-    random_memory = begin(collect, task, None, steps, seed)
+    config, task, folder = plan.config, plan.task, job.folder
+    save_spaces(folder, task.spaces)
+    # Workers do what needs no agent while it trains, and score it while F is fitted here.
+    evaluations = {"random_score": begin_scoring(task, None, config, job)}
+    has_memories = "memories" in folder.summary["stages"]
+    random_play = None if has_memories else job.begin(random_memory, task, config)
     folder.stage("dqn", lambda: _make_agent(plan, job))
-    q = load_agent(folder)
-    games = {"score": evaluation_games(task, q, config), "random_score": random_games}
-    folder.stage("memories", lambda: _save_memories(plan, q, random_memory, job))
-    folder.stage("dynamics", lambda: _fit_dynamics(plan, folder, progress))
-    for name, episodes in games.items():
-        folder.update_summary(score(name, episodes, progress))
+    agent = load_agent(folder)
+    evaluations["score"] = begin_scoring(task, agent, config, job)
+    if random_play:
+        folder.stage("memories", lambda: _save_memories(plan, agent, random_play, job))
+    folder.stage("dynamics", lambda: _save_model(plan, job))
+    for name, evaluation in reversed(evaluations.items()):
+        entries = score_entries(name, await_returns(name, evaluation, job.progress))
+        folder.update_summary(entries | {f"{name}_steps": evaluation.steps})
 
 
 def _make_agent(plan: SourcePlan, job: Job) -> dict[str, Any]:
@@ -52,29 +42,17 @@ def _make_agent(plan: SourcePlan, job: Job) -> dict[str, Any]:
 
 
 def _save_memories(
-    plan: SourcePlan, q: torch.nn.Module, random_memory: Callable[[], Memory], job: Job
+    plan: SourcePlan, agent: Agent, random_play: Callable[[], Memory], job: Job
 ) -> dict[str, Any]:
-    config = plan.config
-    steps, seed = config.dynamics.memory_steps, derive_seed(config.seed, "memory")
     with job.progress.stage("Gathering memories"):
-        memory = collect(plan.task, as_policy(q), steps, seed, config.evaluation.explore_prob)
-        job.folder.write_arrays("memory", memory.arrays())
-        job.folder.write_arrays("random_memory", random_memory().arrays())
+        job.folder.write_arrays("memory", agent_memory(plan.task, agent, plan.config).arrays())
+        job.folder.write_arrays("random_memory", random_play().arrays())
     return {}
 
 
-def _fit_dynamics(plan: SourcePlan, folder: RunFolder, progress: Progress) -> dict[str, Any]:
-    memories = [load_memory(folder, name).without_flashes() for name in ("random_memory", "memory")]
-    training, held_out = zip(*map(split_held_out, memories), strict=True)
-    seed, updates = derive_seed(plan.config.seed, "dynamics"), plan.config.dynamics.updates
-    torch.manual_seed(seed)
-    model = Dynamics(plan.task.layout.state_shape, plan.task.actions, memories[0].stacked)
-    model.normaliser.calibrate(memories[0])
-    rows = []
-    with progress.stage("Fitting the environment model", updates) as advance:
-        for row in fit_dynamics(model, training, updates, seed):
-            rows.append(row)
-            advance(row["update"], f"loss {row['loss']:.3g}")
-    folder.write_metrics("dynamics", rows)
-    save_module(folder, "dynamics", model)
-    return dynamics_errors(model, held_out)
+def _save_model(plan: SourcePlan, job: Job) -> dict[str, Any]:
+    random, own = (load_memory(job.folder, name) for name in ("random_memory", "memory"))
+    fitted = fit_model(plan.task, random, own, plan.config, job.progress)
+    job.folder.write_metrics("dynamics", fitted.history)
+    save_module(job.folder, "dynamics", fitted.model)
+    return fitted.errors

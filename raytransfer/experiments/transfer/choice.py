@@ -1,0 +1,164 @@
+"""Choosing among several sources: rank them all cheaply, map the best few, and race those."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+from raytransfer.agents.modules import as_policy
+from raytransfer.agents.saved import load_agent
+from raytransfer.correspondence.candidates import UNCHANGED, Selection
+from raytransfer.correspondence.pair import Correspondence
+from raytransfer.correspondence.problem import TaskShape
+from raytransfer.correspondence.selection import Race
+from raytransfer.distributed.batches import map_batches, tune_batches
+from raytransfer.experiments.jobs import Job
+from raytransfer.experiments.plans import TransferPlan
+from raytransfer.experiments.transfer.artifacts import obtain_memory
+from raytransfer.experiments.transfer.stages import SavedPipeline, load_selection, save_selection
+from raytransfer.hardware import keep_freed_memory
+from raytransfer.progress import Progress
+from raytransfer.runs.folder import Row, RunFolder
+from raytransfer.sources.library import PackedSource
+from raytransfer.sources.ranking import Comparison, one_for_each_task, ranking, shape_of
+from raytransfer.sources.source import Source, load_data
+from raytransfer.tasks.memory import Memory
+from raytransfer.tasks.seeds import derive_seed
+
+# Of the agents that can play the target as they are, the best ranked that get to try.
+MOST_UNCHANGED = 8
+WINNERS_FILES = ("start.safetensors", "trained.safetensors", "gallery.npz", "settings.json")
+Sources = dict[str, PackedSource]
+
+
+def choose_source(plan: TransferPlan, sources: Sources, job: Job) -> Source:
+    """The winner. If it had rivals, its selection is now this run's."""
+    memory = cache(lambda: obtain_memory(plan, job))
+    results = job.stage("ranking", lambda: _rank(plan, sources, memory(), job.progress))
+    if "chosen_source" not in results:
+        rows = results["ranking"]
+        results = job.stage("choice", lambda: _compete(plan, sources, rows, memory(), job))
+    return Source.load(sources[results["chosen_source"]])
+
+
+def _rank(plan: TransferPlan, sources: Sources, memory: Memory, progress: Progress) -> Row:
+    tasks, found = list(one_for_each_task(sources).items()), {}
+    comparison = Comparison(plan.method, memory, plan.target.action_space, plan.config.seed)
+    with progress.stage("Ranking the sources", len(tasks)) as advance:
+        for part in map_batches(Comparison.resemblances, comparison, tasks):
+            found |= part
+            advance(len(found), f"{len(found):,} tasks")
+    rows = ranking(sources, found, plan.config.correspondence.shortlist)
+    rivals = {*_shortlisted(rows), *_unchanged_rivals(plan, sources, rows)}
+    rows += [{"source": name, "unfit": reason} for name, reason in plan.unfit.items()]
+    return {"ranking": rows} | ({"chosen_source": rows[0]["source"]} if len(rivals) == 1 else {})
+
+
+def _shortlisted(rows: list[Row]) -> list[str]:
+    return [row["source"] for row in rows if row.get("shortlisted")]
+
+
+def _unchanged_rivals(plan: TransferPlan, sources: Sources, rows: list[Row]) -> list[str]:
+    """An agent may play well in a target that hardly resembles its task."""
+    if not plan.selection_steps or plan.config.correspondence.always_map:
+        return []
+    names, target = [row["source"] for row in rows if "unfit" not in row], TaskShape.of(plan.target)
+    return [name for name in names if shape_of(sources[name]).fits(target)][:MOST_UNCHANGED]
+
+
+@dataclass(frozen=True)
+class _Shortlist:
+    """Each source on it learns its correspondence in a run of its own."""
+
+    plan: TransferPlan
+    folder: RunFolder
+    root: RunFolder
+    memory: Memory
+
+    def job(self, place: int) -> Job:
+        parent = Job(self.folder, self.root, Progress(quiet=True)).on_ray()
+        return parent.within(f"candidates/{place}", self.plan.config)
+
+    def learn(self, batch: Sequence[tuple[int, PackedSource]]) -> tuple[dict[str, float], None]:
+        keep_freed_memory()
+        for place, source in batch:
+            if not (job := self.job(place)).folder.summary["finished"]:
+                with job.attempt():
+                    SavedPipeline(self.plan, load_data(source), job, self.memory).run()
+        return {"sources": len(batch)}, None
+
+
+def _learn_maps(
+    plan: TransferPlan, sources: Sources, names: list[str], memory: Memory, job: Job
+) -> dict[str, RunFolder]:
+    # A worker each, since they learn side by side.
+    single = plan.config.correspondence.model_copy(update={"workers": 1})
+    config = plan.config.model_copy(update={"correspondence": single})
+    method = type(plan.method)(single, config.loss)
+    each = replace(plan, config=config, method=method, sources={})
+    shortlist = _Shortlist(each, job.folder, job.root, memory)
+    with job.progress.stage("Learning the shortlist's correspondences"):
+        batches = [(place, sources[name]) for place, name in enumerate(names)]
+        tune_batches(_Shortlist.learn, shortlist, batches, lambda *_: None, job.folder.path / "tune")
+    return {name: shortlist.job(place).folder for place, name in enumerate(names)}
+
+
+def _compete(
+    plan: TransferPlan, sources: Sources, rows: list[Row], memory: Memory, job: Job
+) -> dict[str, Any]:
+    runs = _learn_maps(plan, sources, _shortlisted(rows), memory, job)
+    selections = {name: load_selection(run) for name, run in runs.items()}
+    spent = sum(each.target_steps - len(memory) for each in selections.values())
+    target = plan.target.counting_from(len(memory) + spent)
+    unchanged = Selection(Correspondence.unchanged(target.state_shape), UNCHANGED, 0)
+    # Unchanged agents come first, for they have the first claim.
+    entries = {
+        f"{name}, unchanged": (name, unchanged) for name in _unchanged_rivals(plan, sources, rows)
+    }
+    for name, selection in selections.items():
+        label = f"{name}, unchanged" if selection.kept == UNCHANGED else f"{name}, mapped"
+        entries[label] = name, selection
+    plain = [label for label, (_, selection) in entries.items() if selection.kept == UNCHANGED]
+    mapped = [label for label in entries if label not in plain]
+    problem = load_data(sources[rows[0]["source"]]).facing(memory, target.action_space)
+    seed, budget = derive_seed(plan.config.seed, "sources"), plan.selection_steps
+    race = Race(target, problem, plan.method.settings.selection, budget, seed)
+    with job.progress.stage("Choosing the source"):
+        policies = {
+            label: as_policy(selection.pair.adapted(load_agent(sources[name])))
+            for label, (name, selection) in entries.items()
+        }
+        race.run(policies, budget)
+    label = race.winner(plain, mapped) if any(race.returns.values()) else _first_of(entries, rows)
+    winner, selection = entries[label]
+    selection = replace(selection, target_steps=target.steps)
+    if winner in runs:
+        _copy_training(runs[winner], job.folder)
+    else:
+        selection = replace(selection, reward_scale=race.reward_scale)
+    save_selection(job.folder, selection, target.actions)
+    ranked = [row | _earned(row["source"], entries, race) for row in rows]
+    ranked.sort(key=lambda row: row["source"] != winner)
+    return {
+        "ranking": ranked,
+        "chosen_source": winner,
+        "resemblance": ranked[0]["resemblance"],
+        "memory_steps": len(memory),
+    }
+
+
+def _first_of(entries: dict[str, tuple[str, Selection]], rows: list[Row]) -> str:
+    """Without play, the best ranked source's own selection."""
+    return [label for label, (name, _) in entries.items() if name == rows[0]["source"]][-1]
+
+
+def _earned(source: str, entries: dict[str, tuple[str, Selection]], race: Race) -> Row:
+    """The best mean return of the source's policies in the race."""
+    played = [race.returns[label] for label, (name, _) in entries.items() if name == source]
+    means = [sum(returns) / len(returns) for returns in played if returns]
+    return {"earned": max(means)} if means else {}
+
+
+def _copy_training(run: RunFolder, folder: RunFolder) -> None:
+    for name in filter(run.has, (*WINNERS_FILES, "metrics/correspondence.csv")):
+        folder.write(name, run.read(name, lambda file: file.read()))

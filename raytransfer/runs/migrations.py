@@ -1,0 +1,20 @@
+"""What format 1 stored in another way. Runs are read as they are, and never rewritten."""
+
+from typing import Any
+
+
+def correspondence_arguments(stored: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that build a stored map, in today's names."""
+    arguments = {"generator": "warp", **stored}
+    if wiring := arguments.pop("wiring", None):
+        arguments["action_map"] = dict(zip(("performs", "spare"), wiring, strict=True))
+    if arguments["generator"] == "layered" and len(arguments["source_shape"]) == 2:
+        arguments["generator"] = "vector"
+    return arguments
+
+
+def start_arrays(folder: RunFolder, name: str) -> dict[str, np.ndarray]:
+    """What an unfinished run's method has kept for training, which is now under `name`."""
+    if folder.has("checkpoints/clutter.npz"):
+        return {"clutter": folder.read_arrays("checkpoints/clutter")["frames"]}
+    return folder.read_arrays(name) if folder.has(f"{name}.npz") else {}
