@@ -36,3 +36,23 @@ def three_actions():
 
 def no_module():
     return 3
+
+
+class Cautious(Balancer):
+    """Branches on its input, which torch.export cannot follow."""
+
+    def forward(self, observations):
+        scale = 0.01 if observations.abs().max() > 1e6 else 1
+        return super().forward(scale * observations)
+
+
+def scripted():
+    torch.manual_seed(0)
+    return torch.jit.script(nn.Sequential(nn.Linear(4, 2), nn.Tanh()))
+
+
+def local_cautious():
+    class Local(Cautious):
+        pass
+
+    return Local()

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
@@ -16,14 +17,21 @@ def frozen_copy(module: Any, without: tuple[str, ...] = ()) -> Any:
         raise InputError(f"the agent is a {type(module).__name__}, not a torch.nn.Module")
     left_out = {id(getattr(module, name)): None for name in without if hasattr(module, name)}
     try:
-        with _DetachingCopies():
+        with torch.no_grad(), _DetachingCopies():
             copy = deepcopy(module, dict[int, Any](left_out))
     except (TypeError, RuntimeError) as error:
         raise InputError(
             f"the agent's {type(module).__name__} cannot be copied: {error}"
         ) from error
-    copy.zero_grad()
-    return copy.cpu().float().eval().requires_grad_(False)
+    freeze(copy.cpu().float())
+    return copy
+
+
+def freeze(module: nn.Module) -> None:
+    module.eval()
+    # TorchScript modules have no `requires_grad_` of their own.
+    for parameter in module.parameters():
+        parameter.requires_grad_(False).grad = None
 
 
 class _DetachingCopies(TorchFunctionMode):

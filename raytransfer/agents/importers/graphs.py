@@ -7,7 +7,7 @@ The list comes from `torch.export`, in its Core ATen operators. It is kept as JS
 import logging
 import operator
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 from functools import cache
 from io import StringIO
@@ -46,12 +46,13 @@ class Graph(nn.Module):
 
     def forward(self, observations: Tensor) -> Tensor:
         values: dict[str, Any] = {**self._buffers, INPUT: observations}
-        device = observations.device
         for step, finished in zip(self.steps, self._finished_with, strict=True):
-            args = _decoded(step["args"], values, device)
-            kwargs = {key: _decoded(each, values, device) for key, each in step["kwargs"].items()}
+            args = _decoded(step["args"], values)
+            kwargs = {key: _decoded(each, values) for key, each in step["kwargs"].items()}
             if step["operator"] in PYTHON_OPERATORS:
                 _check_sizes_grow(step["operator"], args)
+            elif _takes_device(step["operator"]):
+                kwargs["device"] = observations.device
             values[step["name"]] = _operator(step["operator"])(*args, **kwargs)
             for name in finished:
                 del values[name]
@@ -63,29 +64,47 @@ def trace(network: nn.Module, observations: Tensor) -> Graph:
 
     Raises TypeError if it branches on its input, draws random numbers or keeps state.
     """
-    try:
-        with _quiet():
-            # Sequential gives every network the same signature, and so its input the same name.
-            program = torch.export.export(
-                nn.Sequential(network), (observations,), dynamic_shapes=[{0: torch.export.Dim.AUTO}]
-            ).run_decompositions()
-        graph = _from_program(program)
-        expected = network(observations)
-        tolerance = 1e-4 * float(expected.abs().max())
-        for count in (1, len(observations)):
-            given = graph(observations[:count])
-            torch.testing.assert_close(given, expected[:count], rtol=0, atol=tolerance)
-    # Tracing runs the user's code, which may raise anything.
-    except Exception as error:
-        reason = str(error).strip().partition("\n")[0]
-        raise TypeError(f"torch.export cannot follow it ({reason})") from error
+    reasons = []
+    # The strict tracer is slower and follows less Python, but only it follows `len(batch)`.
+    for strict in (False, True):
+        try:
+            return _traced(_OnACopy(network), observations, strict)
+        # Tracing runs the user's code, which may raise anything.
+        except Exception as error:
+            reasons.append(str(error).strip().partition("\n")[0])
+    raise TypeError(f"torch.export cannot follow it ({reasons[0]})")
+
+
+def _traced(network: nn.Module, observations: Tensor, strict: bool) -> Graph:
+    shapes = [{0: torch.export.Dim.DYNAMIC}]
+    with _quiet():
+        program = torch.export.export(
+            network, (observations,), dynamic_shapes=shapes, strict=strict
+        )
+        graph = _from_program(program.run_decompositions())
+    expected = network(observations)
+    tolerance = 1e-4 * float(expected.abs().max())
+    for count in (1, len(observations)):
+        given = graph(observations[:count])
+        torch.testing.assert_close(given, expected[:count], rtol=0, atol=tolerance)
     return graph
+
+
+class _OnACopy(nn.Module):
+    """A network may scale its input in place, which a graph of pure operations cannot."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, observations: Tensor) -> Tensor:
+        return self.network(observations.clone())
 
 
 def _from_program(program: Any) -> Graph:
     *inner, last = program.graph.nodes
     if len(last.args[0]) != 1:
-        raise TypeError("it changes its own state or its input")
+        raise TypeError("it changes its own state")
     held = program.state_dict | program.constants
     targets = {spec.arg.name: spec.target for spec in program.graph_signature.input_specs}
     names, tensors, steps = {}, {}, []
@@ -94,11 +113,7 @@ def _from_program(program: Any) -> Graph:
         if not node.users:
             continue
         if node.op != "placeholder":
-            kwargs = {key: _encoded(value, names) for key, value in node.kwargs.items()}
-            is_aten = node.target not in PYTHON_OPERATORS.values()
-            step = {"operator": str(node.target) if is_aten else node.target.__name__}
-            steps.append(step | {"name": names[node], "args": _encoded(node.args, names)})
-            steps[-1]["kwargs"] = kwargs
+            steps.append(_step(node, names))
         elif targets[node.name] is None:
             names[node] = INPUT
         else:
@@ -106,11 +121,26 @@ def _from_program(program: Any) -> Graph:
     return Graph(steps, names[last.args[0][0]], tensors)
 
 
+def _step(node: Any, names: dict[Any, str]) -> Step:
+    is_python = node.target in PYTHON_OPERATORS.values()
+    return {
+        "name": names[node],
+        "operator": node.target.__name__ if is_python else str(node.target),
+        "args": _encoded(node.args, names),
+        "kwargs": {
+            key: _encoded(each, names) for key, each in node.kwargs.items() if key != "device"
+        },
+    }
+
+
 @cache
-def _operator(name: str) -> Callable[..., Any]:
+def _operator(name: str) -> Any:
     """Only pure functions of tensors are found."""
     if name in PYTHON_OPERATORS:
         return PYTHON_OPERATORS[name]
+    # A view needs the strides that it was traced with, and those differ between devices.
+    if name == "aten.view.default":
+        return torch.ops.aten.reshape.default
     namespace, _, rest = name.partition(".")
     function, _, overload = rest.partition(".")
     found: Any = None
@@ -118,13 +148,18 @@ def _operator(name: str) -> Callable[..., Any]:
         found = getattr(getattr(torch.ops.aten, function, None), overload, None)
     tags = set(getattr(found, "tags", ()))
     if (
-        not tags & {torch.Tag.core, torch.Tag.pointwise}
+        not tags & {torch.Tag.core, torch.Tag.pointwise, torch.Tag.reduction}
         or tags & {torch.Tag.nondeterministic_seeded, torch.Tag.data_dependent_output}
         or found._schema.is_mutable
         or function in UNINITIALISED
     ):
         raise ValueError(f"{name} is not a pure tensor operation")
     return found
+
+
+@cache
+def _takes_device(name: str) -> bool:
+    return any(argument.name == "device" for argument in _operator(name)._schema.arguments)
 
 
 def _check_sizes_grow(name: str, args: list[Any]) -> None:
@@ -143,22 +178,18 @@ def _encoded(value: Any, names: dict[Any, str]) -> Any:
         return [_encoded(item, names) for item in value]
     if isinstance(value, TORCH_CONSTANTS):
         return {"constant": str(value).removeprefix("torch.")}
-    if isinstance(value, torch.device):
-        return {"device": "input"}
     if value is None or isinstance(value, bool | int | float | str):
         return value
     raise TypeError(f"it uses a {type(value).__name__}")
 
 
-def _decoded(value: Any, values: dict[str, Any], device: torch.device) -> Any:
+def _decoded(value: Any, values: dict[str, Any]) -> Any:
     if isinstance(value, list):
-        return [_decoded(item, values, device) for item in value]
+        return [_decoded(item, values) for item in value]
     if not isinstance(value, dict):
         return value
     if "value" in value:
         return values[value["value"]]
-    if "device" in value:
-        return device
     if not isinstance(constant := vars(torch).get(value["constant"]), TORCH_CONSTANTS):
         raise ValueError(f"{value['constant']} is not a dtype, a layout or a memory format")
     return constant

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property
+from io import BytesIO
 from typing import Any
 
 import gymnasium as gym
@@ -14,7 +15,8 @@ from torch import Tensor, nn
 from raytransfer.agents.agent import Agent, Stored
 from raytransfer.agents.importers import blueprints, graphs, limits
 from raytransfer.agents.importers.batches import sample_observations
-from raytransfer.agents.importers.copies import frozen_copy
+from raytransfer.agents.importers.copies import freeze, frozen_copy
+from raytransfer.agents.importers.functions import NumpyFunction
 from raytransfer.catalogue import find
 from raytransfer.errors import InputError
 from raytransfer.runs.folder import RunFolder
@@ -41,10 +43,12 @@ class ImportedAgent(Agent):
         super().__init__(layout.state_shape, action_space)
         self.network, self.layout = network, layout
         self.gives_values, self.differentiable = gives_values, differentiable
-        self.eval().requires_grad_(False)
+        freeze(self)
 
     def forward(self, states: Tensor) -> Tensor:
-        return self.network(self.layout.observations(states.float()).contiguous())
+        observations = self.layout.observations(states.float())
+        # A copy, since a network may scale its input in place.
+        return self.network(observations.clone(memory_format=torch.contiguous_format))
 
     @property
     def storable(self) -> bool:
@@ -88,19 +92,23 @@ class ImportedAgent(Agent):
     @cached_property
     def _form(self) -> Form | str:
         """The first form that holds the network, or why none does. The last two need its code."""
-        with suppress(TypeError):
-            if blueprints.has_only_known_layers(self.network):
-                return self._as_blueprint()
-        try:
-            return self._as_graph()
-        except TypeError as error:
-            reason = str(error)
-        with suppress(TypeError):
-            return self._as_blueprint()
-        return (self.network.state_dict(), {"network": self.maker}) if self.maker else reason
+        if isinstance(self.network, NumpyFunction):
+            return "it is a function, and only torch networks are"
+        forms = [self._as_graph, self._as_blueprint]
+        if blueprints.has_only_known_layers(self.network):
+            forms.reverse()
+        reasons = []
+        for form in forms:
+            try:
+                return form()
+            except (TypeError, InputError) as error:
+                reasons.append(str(error))
+        return (self.network.state_dict(), {"network": self.maker}) if self.maker else reasons[0]
 
     def _as_blueprint(self) -> Form:
-        return blueprints.all_tensors(self.network), {"network": blueprints.describe(self.network)}
+        blueprint = blueprints.describe(self.network)
+        _check_blueprint_network(self.network, self.layout, "its network")
+        return blueprints.all_tensors(self.network), {"network": blueprint}
 
     def _as_graph(self) -> Form:
         graph = self.network
@@ -108,11 +116,21 @@ class ImportedAgent(Agent):
             bounds = self.layout.pixel_range if self.layout.pixels else (-np.inf, np.inf)
             space = gym.spaces.Box(*bounds, self.layout.raw_shape)
             graph = graphs.trace(graph, sample_observations(self.layout, space))
-            try:
-                limits.check_forward(graph, self.layout.raw_shape, "the network")
-            except (InputError, RuntimeError) as error:
-                raise TypeError(error) from error
+            limits.check_forward(graph, self.layout.raw_shape, "its network")
         return graph.state_dict(), {"graph": {"steps": graph.steps, "output": graph.output}}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle refuses TorchScript, which has a format of its own."""
+        state = super().__getstate__()
+        if isinstance(self.network, torch.jit.ScriptModule):
+            torch.jit.save(self.network, file := BytesIO())
+            state["_modules"] = {"network": file}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if isinstance(file := state["_modules"]["network"], BytesIO):
+            state["_modules"] = {"network": torch.jit.load(BytesIO(file.getvalue()))}
+        super().__setstate__(state)
 
 
 def is_callable(name: str) -> bool:
@@ -145,8 +163,12 @@ def _restore_network(
         network.load_state_dict(tensors)
     else:
         network = blueprints.build(arguments["network"], tensors, folder)
-        # A class of the user's may look at its input's values, which the trial does not have.
-        excused = () if blueprints.has_only_known_layers(network) else (RuntimeError, TypeError)
-        with suppress(*excused):
-            limits.check_forward(network, layout.raw_shape, name)
+        _check_blueprint_network(network, layout, name)
     return network
+
+
+def _check_blueprint_network(network: nn.Module, layout: Layout, name: str) -> None:
+    # A class of the user's may look at its input's values, which the trial does not have.
+    excused = () if blueprints.has_only_known_layers(network) else (limits.TrialError,)
+    with suppress(*excused):
+        limits.check_forward(network, layout.raw_shape, name, batches=[2])

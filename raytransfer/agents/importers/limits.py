@@ -9,18 +9,19 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from raytransfer.agents.importers import layers
+from raytransfer.agents.importers.blueprints import all_tensors
 from raytransfer.errors import InputError
 
 # An Atari DQN's zip has 27 MB.
 MAX_BYTES = 2**30
-# Summed over the layers. A ResNet-50 computes about half as many for a frame of 224 x 224.
+# Summed over the layers. An Atari DQN computes about 100,000.
 MAX_NUMBERS_PER_STATE = 2**26
-# No setting makes these give more than their input and weights do, so they need no trial.
-BOUNDED_LAYERS = (
-    *(nn.Sequential, nn.Linear, nn.Flatten, nn.Unflatten, nn.ReLU, nn.Tanh, nn.LayerNorm),
-    *(layers.ChannelsFirst, layers.ChannelsLast),
-)
+# On a vector, none of these gives more numbers than it has weights, so they need no trial.
+BOUNDED_LAYERS = (nn.Sequential, nn.Linear, nn.Flatten, nn.ReLU, nn.Tanh, nn.LayerNorm)
+
+
+class TrialError(InputError):
+    """A network failed on the meta device, so its sizes are unknown."""
 
 
 def check_bytes(count: int, name: str, limit: int = MAX_BYTES) -> None:
@@ -44,49 +45,45 @@ def check_tensors(tensors: Iterable[Tensor], name: str) -> None:
     check_bytes(sum(tensor.numel() * tensor.element_size() for tensor in tensors), name)
 
 
-def check_forward(network: nn.Module, shape: Sequence[int], name: str) -> None:
+def check_forward(
+    network: nn.Module, shape: Sequence[int], name: str, batches: Sequence[int] = (2, 2**16)
+) -> None:
     """Refuse a network that would compute huge tensors from observations of `shape`.
 
     It is tried on torch's meta device, where tensors have shapes and take no memory.
     """
-    budget = _Budget(name)
-    budget.left = MAX_NUMBERS_PER_STATE
-    budget.spend(torch.empty(tuple(shape), device="meta"))
-    if all(type(part) in BOUNDED_LAYERS for part in network.modules()):
+    if len(shape) == 1 and all(type(part) in BOUNDED_LAYERS for part in network.modules()):
         return
-    tensors = [*network.parameters(), *network.buffers()]
-    hollow = deepcopy(network, {id(tensor): tensor.detach().to("meta") for tensor in tensors})
+    tensors = all_tensors(network).values()
     # Weights are transposed, and that counts as computing them.
     allowance = 4 * sum(tensor.numel() for tensor in tensors)
-    for batch in (2, 2**16):
-        budget.left = MAX_NUMBERS_PER_STATE * batch + allowance
-        with torch.device("meta"), budget:
-            hollow.eval()(torch.empty(batch, *shape))
+    try:
+        hollow = deepcopy(network, {id(tensor): tensor.detach().to("meta") for tensor in tensors})
+        for batch in batches:
+            with torch.device("meta"), _Budget(MAX_NUMBERS_PER_STATE * batch + allowance, name):
+                hollow.eval()(torch.empty(batch, *shape))
+    except InputError:
+        raise
+    except Exception as error:
+        raise TrialError(f"{name} fails on observations of shape {(2, *shape)}: {error}") from error
 
 
 class _Budget(TorchFunctionMode):
-    left = 0
+    """Counts the numbers in every tensor that torch returns."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, left: int, name: str) -> None:
         super().__init__()
-        self.name = name
+        self.left, self.name = left, name
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        # A graph that named another device would allocate for real.
-        if kwargs and kwargs.get("device"):
-            kwargs = kwargs | {"device": torch.device("meta")}
         result = function(*args, **(kwargs or {}))
-        for each in result if isinstance(result, list | tuple) else [result]:
-            if isinstance(each, Tensor):
-                self.spend(each)
-        return result
-
-    def spend(self, tensor: Tensor) -> None:
-        self.left -= tensor.numel()
+        results = result if isinstance(result, list | tuple) else [result]
+        self.left -= sum(each.numel() for each in results if isinstance(each, Tensor))
         if self.left < 0:
             raise InputError(
                 f"{self.name} is too large: it computes more than {MAX_NUMBERS_PER_STATE:,} "
                 "numbers for each observation"
             )
+        return result

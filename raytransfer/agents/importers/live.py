@@ -4,21 +4,21 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from raytransfer.agents.agent import Agent
 from raytransfer.agents.importers import rllib, stable_baselines
-from raytransfer.agents.importers.batches import sample_observations, unflatten
+from raytransfer.agents.importers.batches import sample_observations
 from raytransfer.agents.importers.copies import frozen_copy
+from raytransfer.agents.importers.functions import NumpyFunction
 from raytransfer.agents.importers.imported import ImportedAgent
 from raytransfer.errors import InputError
 from raytransfer.tasks.environments import Task
 
 
 def as_agent(agent: object, task: Task, name: str = "the agent") -> Agent:
-    """`agent`, checked on a few of the task's observations. It is copied, and never changed.
+    """`agent`, checked on a few of the task's observations. A network is copied, not changed.
 
     Args:
         agent: A Stable-Baselines3 or sb3-contrib model or policy; an RLlib Algorithm or module; a
@@ -58,42 +58,6 @@ def as_agent(agent: object, task: Task, name: str = "the agent") -> Agent:
         )
     differentiable = _check_preferences(network, observations, task.actions, name)
     return ImportedAgent(network, layout, actions, gives_values, differentiable)
-
-
-class NumpyFunction(nn.Module):
-    """A function of NumPy observations as a network. An action becomes a one-hot preference."""
-
-    def __init__(
-        self, function: Callable[..., Any], space: gym.Space, actions: Any, name: str
-    ) -> None:
-        super().__init__()
-        self.function, self.space, self.name = function, space, name
-        self.actions = np.arange(actions.n) + actions.start
-
-    def forward(self, observations: Tensor) -> Tensor:
-        answer = self._answer(observations)
-        if answer.ndim == 1:
-            one_hot = answer[:, None] == self.actions
-            if not (known := one_hot.any(axis=1)).all():
-                raise InputError(
-                    f"{self.name} chose the action {answer[~known][0]}, and the task's are the "
-                    f"whole numbers from {self.actions[0]} to {self.actions[-1]}"
-                )
-            answer = one_hot
-        return torch.from_numpy(answer.astype(np.float32)).to(observations.device)
-
-    def names_actions(self, observations: Tensor) -> bool:
-        return self._answer(observations).ndim == 1
-
-    def _answer(self, observations: Tensor) -> np.ndarray:
-        answer = self.function(unflatten(self.space, observations.detach().cpu().numpy()))
-        if isinstance(answer, tuple) and len(answer) == 2 and answer[1] is None:
-            raise InputError(
-                f"{self.name} returns a pair, as `predict` does; return its first item"
-            )
-        answer = np.asarray(answer.detach().cpu() if isinstance(answer, Tensor) else answer)
-        # A column of actions, or the one action of a batch of one.
-        return answer.reshape(-1) if answer.size == len(observations) else answer
 
 
 def _check_actions(own: object, actions: gym.spaces.Discrete, name: str) -> None:

@@ -102,8 +102,10 @@ class Preferences(nn.Module):
     def forward(self, observations: Tensor) -> Tensor:
         if self.gives_values:
             return self.module.compute_q_values({"obs": observations})["qf_preds"]
-        # The public forward_inference turns gradients off.
-        return self.module._forward_inference({"obs": observations})["action_dist_inputs"]
+        # RLlib's own _forward_inference is _forward with gradients turned off.
+        is_default = self.module._forward_inference.__qualname__.startswith("TorchRLModule.")
+        forward = self.module._forward if is_default else self.module._forward_inference
+        return forward({"obs": observations})["action_dist_inputs"]
 
 
 def _stock_name(connector: Any) -> str | None:
@@ -162,22 +164,16 @@ def _connecting(connectors: list[Any], space: gym.Space, name: str) -> list[nn.M
 
 
 def _filtering(connector: Any, name: str) -> nn.Module:
-    state = connector.get_state()[None]
-    running = connector._filters[None].running_stats
-    means, scales = [], []
-    leaves = _leaves(connector.input_observation_space)
-    for (_, leaf, places), statistics in zip(leaves, _in_order(running), strict=True):
-        mean, scale = np.zeros(len(places)), np.ones(len(places))
-        if not isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
-            if np.dtype(leaf.dtype).kind != "f":
-                raise InputError(f"{name} has a MeanStdFilter that rounds to {leaf.dtype}")
-            if state["de_mean_to_zero"]:
-                mean = statistics.mean.ravel()
-            if state["de_std_to_one"]:
-                scale = statistics.std.ravel() + SMALL_NUMBER
-        means.append(mean)
-        scales.append(scale)
-    return Standardise(np.hstack(means), np.hstack(scales), state["clip_by_value"] or None)
+    taken = connector.input_observation_space
+    if not (isinstance(taken, spaces.Box) and np.issubdtype(taken.dtype, np.floating)):
+        raise InputError(f"{name} has a MeanStdFilter on {taken}; only one on floats is imported")
+    # This makes the filter, if the connector has not seen an observation yet.
+    connector.get_state()
+    own = connector._filters[None]
+    running = own.running_stats
+    mean = running.mean.ravel() if own.demean else 0
+    scale = running.std.ravel() + SMALL_NUMBER if own.destd else 1
+    return Standardise(mean, scale, own.clip or None)
 
 
 def _removing(keys: list[str], space: spaces.Dict) -> nn.Module:
@@ -205,14 +201,3 @@ def _leaves(space: gym.Space, path: str = "", start: int = 0) -> Iterator[tuple[
         return
     for key, part, where in sorted(parts(space), key=lambda each: each[0]):
         yield from _leaves(part, f"{path}/{key}", start + where.start)
-
-
-def _in_order(nest: Any) -> list[Any]:
-    """The innermost values of nested dicts and tuples, in RLlib's order."""
-    if isinstance(nest, dict):
-        nest = [nest[key] for key in sorted(nest)]
-    return (
-        [leaf for each in nest for leaf in _in_order(each)]
-        if isinstance(nest, list | tuple)
-        else [nest]
-    )
