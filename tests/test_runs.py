@@ -184,7 +184,7 @@ def test_a_truncated_source_is_named(own_pong, name):
 
 def test_a_pickle_in_a_run_is_refused_unopened(own_pong):
     np.savez(own_pong / "memory.npz", frames=np.array([{}], object))
-    with pytest.raises(rt.InputError, match="allow_pickle=False"):
+    with pytest.raises(rt.InputError, match="only plain arrays"):
         rt.load_run(own_pong).read_arrays("memory")
 
 

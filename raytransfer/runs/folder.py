@@ -2,28 +2,29 @@
 
 import errno
 import json
+import math
 import time
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from io import BytesIO
 from typing import Any, TypeVar
 from uuid import uuid4
-from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
 import safetensors.numpy
 
+from raytransfer.config.schema import MOST_MEMORY_STEPS
 from raytransfer.errors import InputError
+from raytransfer.runs.archives import Archive
 from raytransfer.runs.storage import Place, place, remove, write_atomically
 from raytransfer.runs.tables import from_csv, to_csv
 from raytransfer.runs.trust import Trust
 
 FORMAT = 1
 TEXT_COLUMNS = ("target", "task", "method", "source", "node")
-DAMAGE = (EOFError, ValueError, BadZipFile, zlib.error, safetensors.SafetensorError)
+DAMAGE = (EOFError, ValueError, safetensors.SafetensorError)
 # Waiting does not mend these, so long as the folder itself is there.
 LASTING = (errno.ENOENT, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
 T = TypeVar("T")
@@ -107,7 +108,11 @@ class RunFolder:
         return [self.read_arrays(f"{name}/{file.removesuffix('.npz')}") for file in files]
 
     def read_arrays(self, name: str) -> dict[str, np.ndarray]:
-        return self.read(f"{name}.npz", lambda file: dict(np.load(file, allow_pickle=False)))
+        def load(file: BytesIO) -> dict[str, np.ndarray]:
+            archive = Archive(file, f"{name}.npz")
+            return archive.read(archive.names, _expected_frame_bytes(archive))
+
+        return self.read(f"{name}.npz", load)
 
     def read_weights(self, name: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         """A network's weights and the arguments that build it."""
@@ -212,6 +217,17 @@ def dotted(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         is_section = isinstance(value, dict)
         flat |= dotted(value, f"{prefix}{key}.") if is_section else {prefix + key: value}
     return flat
+
+
+def _expected_frame_bytes(archive: Archive) -> int:
+    """A memory's frames may be large and very compressible, if its steps are there to use them."""
+    if not {"frames", "states"} <= set(archive.names):
+        return 0
+    frames, states = archive.header("frames"), archive.header("states")
+    if frames.dtype != np.uint8 or len(frames.shape) != 3 or len(states.shape) != 2:
+        return 0
+    is_used = frames.shape[0] <= 2 * math.prod(states.shape)
+    return frames.nbytes if is_used and states.shape[0] <= MOST_MEMORY_STEPS else 0
 
 
 def _beside(constants: Mapping[str, Any], table: pd.DataFrame) -> pd.DataFrame:

@@ -90,6 +90,13 @@ def place(where: str | Place) -> Place:
     return RemotePath(uri.scheme, PurePosixPath(uri.netloc + uri.path), uri.query)
 
 
+def open_file(path: Place) -> BinaryIO:
+    """For reading parts of a file, without fetching all of it."""
+    if isinstance(path, Path):
+        return path.open("rb")
+    return path.filesystem.open_input_file(str(path.path))
+
+
 def file_size(path: Place) -> int:
     if isinstance(path, Path):
         return path.stat().st_size

@@ -1,30 +1,24 @@
 """Transitions that the user recorded, in place of random play in a live target."""
 
-import zlib
-from io import BytesIO
-from zipfile import BadZipFile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
 
-from raytransfer.config.schema import MOST_MEMORY_STEPS, TargetConfig
+from raytransfer.config.schema import TargetConfig
 from raytransfer.errors import InputError
+from raytransfer.runs.archives import open_archive
 from raytransfer.runs.storage import place
-from raytransfer.tasks.environments import Step, Task
-from raytransfer.tasks.memory import Memory, Recorder
+from raytransfer.tasks.environments import Task
+from raytransfer.tasks.memory import Memory
 from raytransfer.tasks.observations import Layout
-
-LEAST_STEPS = 100
-# Each column, with the names that common datasets give it.
-COLUMNS = {
-    "observations": ("obs", "states"),
-    "actions": ("acts",),
-    "next_observations": ("next_obs", "next_states"),
-    "rewards": ("rews",),
-    "terminated": ("terminations", "terminals", "dones"),
-    "truncated": ("truncations", "timeouts"),
-}
-REQUIRED = ("observations", "actions", "next_observations")
+from raytransfer.tasks.recordings.columns import Columns
+from raytransfer.tasks.recordings.conversion import recorded_space
+from raytransfer.tasks.recordings.resets import refuse_unmarked_resets, resets_are_rows
+from raytransfer.tasks.recordings.steps import Steps, read_steps
+from raytransfer.tasks.recordings.trajectories import NONE, in_order, link
 
 
 class RecordedTask(Task):
@@ -32,9 +26,9 @@ class RecordedTask(Task):
 
     live = False
 
-    def __init__(self, config: TargetConfig) -> None:
+    def __init__(self, config: TargetConfig, layout: Layout | None = None) -> None:
         self._file = str(config.transitions)
-        super().__init__(config)
+        super().__init__(config, layout)
 
     def __str__(self) -> str:
         return self._file
@@ -43,65 +37,92 @@ class RecordedTask(Task):
         raise InputError(f"{self} cannot be played: the target has no env")
 
     def _spaces(self) -> tuple[gym.Space, gym.Space]:
-        columns = _read(self._file)
-        seen, actions = columns["observations"], columns["actions"]
-        # Only a frame's bounds matter.
-        top = 255 if seen.dtype == np.uint8 or seen.max() > 1 else 1
-        space = gym.spaces.Box(min(float(seen.min()), 0), top, seen.shape[1:], np.float64)
-        first = min(int(actions.min()), 0)
-        return space, gym.spaces.Discrete(int(actions.max()) + 1 - first, start=first)
+        with _opened(self._file) as columns:
+            first = min(int(columns.actions.min()), 0)
+            count = int(columns.actions.max()) + 1 - first
+            if count > columns.rows:
+                raise _missing_actions(self._file, first, count)
+            return recorded_space(columns), gym.spaces.Discrete(count, start=first)
+
+    def _samples(self) -> np.ndarray:
+        with _opened(self._file) as columns:
+            return columns.sample()
 
 
 def recorded_memory(file: str, task: Task) -> Memory:
-    columns = _read(file)
-    actions = columns["actions"].astype(np.int64) - task.first_action
+    """The steps in the .npz `file`, as if they had been played in `task` one episode at a time."""
+    with _opened(file) as columns:
+        # Before unpacking any frames. An unfilled row's action is 0, whatever the task's are.
+        if not np.isin(np.arange(task.actions) + task.first_action, columns.actions).all():
+            raise _missing_actions(file, task.first_action, task.actions)
+        steps = read_steps(columns, task)
+    successors, envs = link(steps, columns)
+    is_unbroken = np.count_nonzero(successors == NONE) <= envs and not steps.ended.any()
+    if is_unbroken and not (task.layout.pixels or columns.marks_all_ends):
+        refuse_unmarked_resets(steps, file)
+    steps, kept = _without_resets(steps, successors)
+    memory = _memory(steps, *in_order(np.where(steps.ended, NONE, successors), kept, envs))
+    actions = memory.actions.astype(np.int64) - task.first_action
     if not np.array_equal(np.unique(actions), np.arange(task.actions)):
-        last = task.first_action + task.actions - 1
-        raise InputError(f"{file} should hold each action from {task.first_action} to {last}")
-    states, after = (_states(file, task.layout, columns[name]) for name in REQUIRED[::2])
-    following = np.roll(states, -1, axis=0)
-    terminated = columns["terminated"].astype(bool)
-    ended = terminated | columns["truncated"].astype(bool)
-    ended |= (after != following).reshape(len(after), -1).any(axis=1)
-    recorder = Recorder(states[:1])
-    for row in np.arange(len(actions))[:, None]:
-        step = Step(columns["rewards"][row], terminated[row], ended[row], after[row])
-        recorder.add(actions[row], step, following[row])
-    return recorder.finish()
+        raise _missing_actions(file, task.first_action, task.actions)
+    memory = replace(memory, actions=actions)
+    if columns.has("dones") and not columns.marks_all_ends and task.live and not task.atari:
+        return _without_timeouts(memory, task, lost_steps=int(not kept[steps.ended].all()))
+    return memory
 
 
-def _states(file: str, layout: Layout, observations: np.ndarray) -> np.ndarray:
-    try:
-        return layout.states(observations)
-    except InputError as error:
-        raise InputError(f"{file}: {error}") from None
+@contextmanager
+def _opened(file: str) -> Iterator[Columns]:
+    with open_archive(place(file)) as archive:
+        yield Columns(archive)
 
 
-def _read(file: str) -> dict[str, np.ndarray]:
-    try:
-        archive = np.load(BytesIO(place(file).read_bytes()), allow_pickle=False)
-        arrays = {name.lower(): archive[name] for name in getattr(archive, "files", ())}
-    except (OSError, ValueError, EOFError, BadZipFile, zlib.error) as error:
-        raise InputError(f"cannot read {file} as a .npz of plain arrays: {error}") from None
-    columns = {}
-    for name, others in COLUMNS.items():
-        given = [each for each in (name, *others) if each in arrays]
-        if given:
-            columns[name] = arrays[given[0]]
-        elif name in REQUIRED:
-            raise InputError(f"{file} has no {name}; it holds {', '.join(arrays) or 'no names'}")
-    steps = columns["actions"].size
-    if not LEAST_STEPS <= steps <= MOST_MEMORY_STEPS:
-        limits = f"{LEAST_STEPS} to {MOST_MEMORY_STEPS:,}"
-        raise InputError(f"{file} has {steps:,} actions, and should have {limits}, one a row")
-    for name in COLUMNS:
-        column = columns.setdefault(name, np.zeros(steps))
-        is_flat = "observations" not in name
-        if column.shape[:1] != (steps,) or (is_flat and column.size != steps):
-            raise InputError(f"{file} has {steps:,} actions, and {name} of shape {column.shape}")
-        if column.dtype.kind not in "biuf" or not np.isfinite(column).all():
-            raise InputError(f"{file}: {name} should hold finite numbers")
-        columns[name] = column.reshape(steps) if is_flat else column
-    if (columns["actions"] % 1).any():
-        raise InputError(f"{file}: actions should be whole numbers")
-    return columns
+def _missing_actions(file: str, first: int, count: int) -> InputError:
+    return InputError(f"{file} should hold each action from {first} to {first + count - 1}")
+
+
+def _without_resets(steps: Steps, successors: np.ndarray) -> tuple[Steps, np.ndarray]:
+    """The steps, and which of their rows are real ones."""
+    kept = np.ones(len(steps), bool)
+    ends = np.flatnonzero(steps.ended & (successors != NONE))
+    if not len(ends):
+        return steps, kept
+    if resets_are_rows(steps, ends, successors[ends]):
+        kept[successors[ends]] = False
+        return steps, kept
+    # Each episode's last observation is lost, so the step before it takes over its outcome.
+    kept[steps.ended] = False
+    earlier = np.flatnonzero(np.isin(successors, np.flatnonzero(steps.ended)) & kept)
+    rewards, terminated = steps.rewards.astype(np.float32), steps.terminated.copy()
+    rewards[earlier] += rewards[successors[earlier]]
+    terminated[earlier] = terminated[successors[earlier]]
+    return replace(steps, rewards=rewards, terminated=terminated), kept
+
+
+def _memory(steps: Steps, rows: np.ndarray, last: np.ndarray) -> Memory:
+    """Frames are laid out as `Recorder` does: a trajectory's first state, then each new plane."""
+    before, after, planes = steps.before[rows], steps.after[rows], steps.planes.per_state
+    added = np.where((before[:, 1:] == after[:, :-1]).all(axis=1), 1, planes)[:, None]
+    is_first = np.broadcast_to(np.roll(last, 1)[:, None], before.shape)
+    stored = np.c_[is_first, np.arange(planes) >= planes - added]
+    next_states = stored.sum(axis=1).cumsum()[:, None] - planes + np.arange(planes)
+    return Memory(
+        frames=steps.planes[np.c_[before, after][stored]],
+        states=(next_states - added).astype(np.int32),
+        next_states=next_states.astype(np.int32),
+        actions=steps.actions[rows],
+        rewards=steps.rewards[rows].astype(np.float32),
+        terminated=steps.terminated[rows],
+        last=last,
+    )
+
+
+def _without_timeouts(memory: Memory, task: Task, lost_steps: int) -> Memory:
+    """`dones` alone does not tell timeouts apart, but the environment's time limit does."""
+    with closing(task.make_env()) as env:
+        limit = env.spec.max_episode_steps if env.spec else None
+    if not limit:
+        return memory
+    ends, terminated = np.flatnonzero(memory.last), memory.terminated.copy()
+    terminated[ends[np.diff(ends, prepend=-1) + lost_steps == limit]] = False
+    return replace(memory, terminated=terminated)

@@ -1,0 +1,1 @@
+"""Reading the transitions that a user recorded, however their library saved them."""
