@@ -12,6 +12,7 @@ from scipy import stats
 import raytransfer as rt
 from raytransfer.agents.saved import load_module
 from raytransfer.analysis.statistics import mean_interval, recovery
+from raytransfer.config.files import load_config
 from raytransfer.correspondence.pair import Correspondence
 from raytransfer.runs.bundled import bundled_sources
 from raytransfer.runs.claims import claim
@@ -47,6 +48,21 @@ def test_another_config_or_a_second_live_run_is_refused(tmp_path):
     with pytest.raises(rt.InputError, match="seed was 0, now 1"):
         claim(tmp_path, CONFIG | {"seed": 1}).__enter__()
     assert rt.load_run(tmp_path).config == CONFIG
+
+
+def test_limits_and_permissions_may_differ_on_a_resume(tmp_path):
+    with claim(tmp_path, CONFIG):
+        pass
+    with claim(tmp_path, CONFIG | {"step_seconds": 5, "allow_code": True}) as folder:
+        assert folder.trust.everything
+
+
+def test_a_format_1_sweep_with_the_short_form_of_env_is_the_same_sweep(tmp_path):
+    given = {"experiment": "source", "env": "CartPole-v1", "seeds": 2}
+    written = load_config(given).written
+    with claim(tmp_path, {k: v for k, v in (written | given).items() if k != "source"}):
+        pass
+    assert len(rt.check(given, out=tmp_path).trials) == 2
 
 
 def test_a_folder_of_other_files_is_left_alone(tmp_path):

@@ -2,7 +2,7 @@
 
 import json
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from datetime import UTC, datetime
@@ -22,6 +22,9 @@ from raytransfer.runs.trust import Trust
 
 LIBRARIES = ("ray", "torch", "gymnasium", "ale-py", "numpy", "scikit-learn")
 LOG = "ray.log"
+INPUTS = "inputs"
+# Every result and checkpoint is, or comes with, one of these.
+RESULT_SUFFIXES = (".safetensors", ".npz", ".zst")
 PATIENCE_SECONDS = 600
 # These change no result.
 MAY_DIFFER = ("checkpoint_seconds", "step_seconds", "allow_code")
@@ -30,14 +33,23 @@ UPLOADED = {"source": ("/*.json", "/*.safetensors", "/*.npz"), "match": ("/libra
 
 
 @contextmanager
-def claim(out: str | Place, config: dict[str, Any]) -> Iterator[RunFolder]:
-    """Lock `out` for this run. A folder that holds anything else is left untouched."""
+def claim(
+    out: str | Place, config: dict[str, Any], inputs: Mapping[str, str] | None = None
+) -> Iterator[RunFolder]:
+    """Lock `out` for this run. A folder that holds anything else is left untouched.
+
+    `inputs` are the fingerprints of the files and code that `config` names.
+    """
     path = place(out)
     with ExitStack() as stack:
         try:
             check_usable(path, config)
             stack.enter_context(locked(path))
             folder = open_or_create(path, config)
+            if inputs is not None:
+                _refuse_other_inputs(folder, inputs)
+                if not (folder.has(f"{INPUTS}.json") and _has_results(path)):
+                    folder.write_json(INPUTS, inputs)
         except OSError as error:
             raise InputError(f"cannot write to {out}: {error.strerror or error}") from error
         if not folder.has(".rayignore"):
@@ -49,14 +61,18 @@ def claim(out: str | Place, config: dict[str, Any]) -> Iterator[RunFolder]:
         except InputError:
             if not folder.has("summary.json"):
                 # Refused before any work, so the mended config may have the folder.
-                for name in (LOG, ".rayignore", "config.yaml", "run.json"):
+                for name in (LOG, ".rayignore", "config.yaml", f"{INPUTS}.json", "run.json"):
                     remove(path / name)
             raise
 
 
-def check_usable(path: Place, config: dict[str, Any]) -> None:
+def check_usable(
+    path: Place, config: dict[str, Any], inputs: Mapping[str, str] | None = None
+) -> None:
+    """Raise the InputError that `claim` would, and change nothing."""
     if (path / "run.json").exists():
-        _refuse_other_config(RunFolder(path), config)
+        _refuse_other_config(folder := RunFolder(path), config)
+        _refuse_other_inputs(folder, inputs or {})
     elif path.exists() and (
         path.is_file() or {p.name for p in path.iterdir()} - {LOCK, "run.json" + PARTIAL_SUFFIX}
     ):
@@ -107,3 +123,25 @@ def _refuse_other_config(folder: RunFolder, config: dict[str, Any]) -> None:
             f"{folder.path} holds a run with another config ({'; '.join(changes[:3])}); "
             "choose another folder"
         )
+
+
+def _refuse_other_inputs(folder: RunFolder, inputs: Mapping[str, str]) -> None:
+    """A run that has saved nothing, such as one that met a bug at once, may start afresh."""
+    saved = folder.read_json(INPUTS) if folder.has(f"{INPUTS}.json") else {}
+    changed = [name for name, digest in inputs.items() if saved.get(name, digest) != digest]
+    if not (changed and _has_results(folder.path)):
+        return
+    advice = "choose another folder, or undo the change to go on with this one"
+    if folder.has("source/run.json") and RunFolder(folder.path / "source").summary["finished"]:
+        advice += f". If the source is unchanged, `source: {folder.path / 'source'}` reuses it"
+    raise InputError(
+        f"{', '.join(changed[:5])} changed after {folder.path} began, and the results saved there "
+        f"are from before the change; {advice}"
+    )
+
+
+def _has_results(path: Place) -> bool:
+    entries = list(path.iterdir())
+    return any(entry.name.endswith(RESULT_SUFFIXES) for entry in entries) or any(
+        _has_results(entry) for entry in entries if "." not in entry.name and not entry.is_file()
+    )
