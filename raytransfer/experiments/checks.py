@@ -12,6 +12,7 @@ from raytransfer.config.files import ConfigLike, load_config
 from raytransfer.config.schema import Config, MatchExperiment, SourceExperiment
 from raytransfer.config.sweeps import Sweep
 from raytransfer.errors import InputError
+from raytransfer.experiments.inputs import fingerprints
 from raytransfer.experiments.planner import Planner
 from raytransfer.experiments.sweep.plan import SweepPlan, TrialPlan
 from raytransfer.runs.claims import check_usable
@@ -114,6 +115,6 @@ def _check_out(out: Place, plan: Plan) -> None:
             "path that all nodes share, or an S3 URI"
         )
     try:
-        check_usable(out, written(plan))
+        check_usable(out, written(plan), fingerprints(written(plan)))
     except OSError as error:
         raise InputError(f"cannot reach {out}: {error.strerror or error}") from error

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 
 from raytransfer.config.files import ConfigLike
 from raytransfer.experiments.checks import check_cluster, check_locally, cluster_address, written
+from raytransfer.experiments.inputs import fingerprints
 from raytransfer.experiments.results import Run
 from raytransfer.hardware import keep_freed_memory, torch_threads
 from raytransfer.progress import Progress
@@ -29,7 +30,8 @@ def run(
     process, or `address` or a job supplies a cluster.
     """
     plan, progress = check_locally(config, overrides, out, address), Progress(quiet)
-    with claim(out, written(plan)) as folder, ExitStack() as stack:
+    inputs = fingerprints(written(plan))
+    with claim(out, written(plan), inputs) as folder, ExitStack() as stack:
         if not folder.summary["finished"]:
             log = stack.enter_context(progress.other_output_to(stack.enter_context(_log(folder))))
             cpus = plan.resources["CPU"]
