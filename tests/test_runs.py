@@ -51,17 +51,17 @@ def test_another_config_or_a_second_live_run_is_refused(tmp_path):
 
 
 def test_limits_and_permissions_may_differ_on_a_resume(tmp_path):
-    with claim(tmp_path, CONFIG):
+    config = load_config(CONFIG).model_dump(mode="json")
+    with claim(tmp_path, config):
         pass
-    with claim(tmp_path, CONFIG | {"step_seconds": 5, "allow_code": True}) as folder:
+    with claim(tmp_path, config | {"step_seconds": 5, "allow_code": True}) as folder:
         assert folder.trust.everything
 
 
 def test_a_format_1_sweep_with_the_short_form_of_env_is_the_same_sweep(tmp_path):
     given = {"experiment": "source", "env": "CartPole-v1", "seeds": 2}
-    written = load_config(given).written
-    with claim(tmp_path, {k: v for k, v in (written | given).items() if k != "source"}):
-        pass
+    saved = given | {"sweep": {}, "cases": {}, "tune": {"samples": 1, "asha": False, "grace": 0.25}}
+    (tmp_path / "run.json").write_text(json.dumps({"format": 1, "config": saved}))
     assert len(rt.check(given, out=tmp_path).trials) == 2
 
 

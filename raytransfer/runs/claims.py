@@ -141,7 +141,7 @@ def _refuse_other_inputs(folder: RunFolder, inputs: Mapping[str, str]) -> None:
 
 
 def _has_results(path: Place) -> bool:
-    entries = list(path.iterdir())
+    entries: list[Place] = [*path.iterdir()]
     return any(entry.name.endswith(RESULT_SUFFIXES) for entry in entries) or any(
         _has_results(entry) for entry in entries if "." not in entry.name and not entry.is_file()
     )

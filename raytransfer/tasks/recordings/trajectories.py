@@ -63,7 +63,7 @@ def _best_stride(before: np.ndarray, after: np.ndarray, going: np.ndarray) -> tu
     def share(stride: int, rows: int) -> float:
         matches = after[: rows - stride] == before[stride:rows]
         counted = going[: rows - stride]
-        return np.count_nonzero(matches & counted) / max(np.count_nonzero(counted), 1)
+        return np.count_nonzero(matches & counted) / max(int(np.count_nonzero(counted)), 1)
 
     if not going[:-1].any() or share(1, len(before)) == 1:
         return 1, 1
