@@ -6,19 +6,21 @@ from typing import TYPE_CHECKING, Any
 from raytransfer.errors import InputError, TrialsFailedError
 
 if TYPE_CHECKING:
+    from raytransfer.experiments.adapt import adapt
     from raytransfer.experiments.checks import check
     from raytransfer.experiments.launch import run
     from raytransfer.experiments.results import Run, compare, load_run, report
     from raytransfer.matching.lsm import LatentStructureMatcher
     from raytransfer.tasks.variants.wrapper import Disguise
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "Disguise",
     "InputError",
     "LatentStructureMatcher",
     "Run",
     "TrialsFailedError",
+    "adapt",
     "check",
     "compare",
     "load_run",
@@ -28,6 +30,7 @@ __all__ = [
 
 # Resolved on first use, because torch and Ray take seconds to import.
 _HOMES = {
+    "adapt": "experiments.adapt",
     "run": "experiments.launch",
     "check": "experiments.checks",
     "Run": "experiments.results",

@@ -24,6 +24,10 @@ Overrides = Annotated[
     list[str] | None, typer.Argument(help="Such as loss.cycle=10.", metavar="[KEY=VALUE]...")
 ]
 Address = Annotated[str | None, typer.Option(help="A Ray cluster: host:port, or auto.")]
+SavedRun = Annotated[str, typer.Argument(help="A run's folder, or a bundled source.")]
+AllowCode = Annotated[
+    bool, typer.Option("--allow-code", help="Call the functions that the run names. Trust it first.")
+]
 
 
 @app.command()
@@ -75,15 +79,27 @@ def check(
 
 @app.command()
 def evaluate(
-    run: Annotated[str, typer.Argument(help="A run's folder, or a bundled source.")],
+    run: SavedRun,
     episodes: Annotated[int | None, typer.Option(help="By default, the run's own number.")] = None,
     seed: Annotated[int, typer.Option(help="Picks the starts; none was used by the run.")] = 0,
     gif: Annotated[Path | None, typer.Option(help="Record an episode to this file.")] = None,
+    allow_code: AllowCode = False,
 ) -> None:
     """Replay a saved policy on fresh seeds. Starts no Ray."""
-    print(f"Mean return [95% interval]: {raytransfer.load_run(run).evaluate(episodes, seed, gif)}")
+    saved = raytransfer.load_run(run, allow_code=allow_code)
+    print(f"Mean return [95% interval]: {saved.evaluate(episodes, seed, gif)}")
     if gif:
         print(f"Recording: {gif}")
+
+
+@app.command()
+def export(
+    run: SavedRun,
+    file: Annotated[str, typer.Argument(help="Its name ends in .onnx or .pt2.")],
+    allow_code: AllowCode = False,
+) -> None:
+    """Write a saved policy, with its preprocessing, to run without raytransfer. Starts no Ray."""
+    print(f"Exported: {raytransfer.load_run(run, allow_code=allow_code).export(file)}")
 
 
 @app.command()
@@ -97,7 +113,7 @@ def report(
 
 @app.command("list")
 def list_parts() -> None:
-    """List the bundled sources, variants, generators and matching methods."""
+    """List the bundled sources, variants, methods and generators."""
     from raytransfer.catalogue import LISTED
     from raytransfer.runs.bundled import bundled_sources
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from datetime import timedelta
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TextIO
 
@@ -16,11 +17,15 @@ Advance = Callable[[float, str], None]
 """Takes how much is done, and a note such as the current score."""
 
 SECONDS_BETWEEN_LINES = 10
+SECONDS_BETWEEN_UPDATES = 0.1
 
 
 class Progress:
     def __init__(self, quiet: bool = False) -> None:
         self._console = Console(file=sys.stderr, quiet=quiet, markup=False, highlight=False)
+        # In a notebook, a bar is a widget.
+        has_widgets = self._console.is_jupyter and find_spec("ipywidgets") is not None
+        self._has_bar = not quiet and (self._console.is_terminal or has_widgets)
 
     def say(self, line: str) -> None:
         self._console.print(line, soft_wrap=True)
@@ -52,20 +57,24 @@ class Progress:
             speed_estimate_period=3600,
             redirect_stdout=False,
             redirect_stderr=False,
-            disable=not self._console.is_terminal,
+            disable=not self._has_bar,
         )
         task = bar.add_task(title, total=total, status="")
-        started = last_line = time.monotonic()
+        started = last_line = last_update = time.monotonic()
         last_note = ""
 
         def advance(done: float, note: str) -> None:
-            nonlocal last_line, last_note
+            nonlocal last_line, last_note, last_update
+            last_note = note
+            # Rich would cost more than a small network's update.
+            if time.monotonic() - last_update < SECONDS_BETWEEN_UPDATES:
+                return
+            last_update = time.monotonic()
             bar.update(task, completed=done)
             left = bar.tasks[0].time_remaining
             status = f"{done / (total or 1):.0%}, {note}"
             status += "" if left is None else f", {_clock(left)} left"
             bar.update(task, status=status)
-            last_note = note
             if bar.disable and time.monotonic() - last_line >= SECONDS_BETWEEN_LINES:
                 last_line = time.monotonic()
                 self.say(f"{title}: {status}")

@@ -27,11 +27,11 @@ def is_large(module: nn.Module) -> bool:
 
 def as_policy(module: nn.Module) -> Policy:
     """A CPU module as a function of NumPy states."""
-    device = "cuda" if torch.cuda.is_available() and is_large(module) else "cpu"
-    module = module if device == "cpu" else deepcopy(module).to(device)
+    if torch.cuda.is_available() and is_large(module):
+        return partial(_apply, deepcopy(module).cuda(), "cuda")
+    return partial(_apply, module, "cpu")
 
-    def policy(states: np.ndarray) -> np.ndarray:
-        with torch.inference_mode():
-            return module(torch.from_numpy(states.astype(np.float32)).to(device)).cpu().numpy()
 
-    return policy
+def _apply(module: nn.Module, device: str, states: np.ndarray) -> np.ndarray:
+    with torch.inference_mode():
+        return module(torch.from_numpy(states.astype(np.float32)).to(device)).cpu().numpy()

@@ -157,10 +157,6 @@ class _Contest:
     def _left(self) -> int:
         return self._end - self._target.steps
 
-    @property
-    def _challengers(self) -> list[str]:
-        return [name for name in self.candidates if name != UNCHANGED]
-
     def _policy(self, pair: Correspondence) -> Policy:
         return as_policy(pair.adapted(self._agent))
 
@@ -169,10 +165,8 @@ class _Contest:
         self.race.run(policies, budget)
 
     def _winner(self) -> str:
-        best = self.race.best(self._challengers)
-        if UNCHANGED in self.candidates and not self.race.replaces(best, UNCHANGED):
-            return UNCHANGED
-        return best
+        mapped = [name for name in self.candidates if name != UNCHANGED]
+        return self.race.winner([UNCHANGED] if UNCHANGED in self.candidates else [], mapped)
 
     def _without_play(self, looks_unchanged: bool) -> str:
         """The first candidate with the states and actions that the recording suggests."""
@@ -196,7 +190,7 @@ class _Contest:
         values = self._policy(leader.pair.with_actions(None))
         seed = derive_seed(self._seed, "equivalent actions")
         found = settle_equivalents(
-            self._target, values, leader.match, budget, seed, self._settings.actions
+            self._target, values, leader.match, budget, seed, self._settings.actions, self._agent.gives_values
         )
         if found != leader.match.action_map:
             settled = _with_actions(leader, leader.match._replace(action_map=found))

@@ -17,12 +17,12 @@ LAST_STEPS = 200
 
 
 def record_episode(
-    task: Task, q: nn.Module, pair: Correspondence | None, settings: EvaluationConfig, seed: int
+    task: Task, agent: nn.Module, pair: Correspondence, settings: EvaluationConfig, seed: int
 ) -> dict[str, np.ndarray]:
-    """The episode's last steps: `frames`, `returns` so far and, with a `pair`, `mapped` frames."""
+    """The episode's last steps: `frames`, `returns` so far and, with a map, `mapped` frames."""
     if not task.layout.pixels:
         raise InputError(f"{task} gives vectors, so it has no frames to record")
-    policy = as_policy(pair.target_q(q) if pair else q)
+    policy = as_policy(pair.adapted(agent))
     steps: deque[tuple[np.ndarray, float]] = deque(maxlen=LAST_STEPS)
     total = 0.0
     with closing(Rollout(task, 1, seed)) as rollout:
@@ -33,9 +33,13 @@ def record_episode(
             if step.ended[0]:
                 break
     states, returns = (np.stack(column) for column in zip(*steps, strict=True))
-    episode = {"frames": states[:, -1], "returns": returns}
-    if pair:
+    episode = {"frames": _newest_in_grey(states, task.layout.colours), "returns": returns}
+    if pair.maps_states:
         to_source = as_policy(pair.to_source)
-        mapped = np.concatenate([to_source(state[None])[:, -1] for state in states])
-        episode["mapped"] = mapped.round().clip(0, 255).astype(np.uint8)
+        mapped = np.concatenate([to_source(state[None]) for state in states])
+        episode["mapped"] = _newest_in_grey(mapped, task.layout.colours)
     return episode
+
+
+def _newest_in_grey(states: np.ndarray, colours: int) -> np.ndarray:
+    return states[:, -colours:].mean(axis=1).round().clip(0, 255).astype(np.uint8)

@@ -16,6 +16,10 @@ class TaskShape(NamedTuple):
     state_shape: tuple[int, ...]
     action_space: gym.spaces.Discrete
 
+    @classmethod
+    def of(cls, player: Agent | Task) -> "TaskShape":
+        return cls(player.state_shape, player.action_space)
+
     @property
     def pixels(self) -> bool:
         return len(self.state_shape) == 3

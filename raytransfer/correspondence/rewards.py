@@ -8,14 +8,11 @@ LEAST_REPEATS = 3
 MOST_LEVELS = 20
 
 
-def reward_scale(source: np.ndarray, source_random: np.ndarray, target: np.ndarray) -> float | None:
-    """The factor from the source's rewards to the target's; None if they are unrelated.
-
-    `source` has the rewards of any play, and `source_random` those of random play, as `target` has.
-    """
-    own, seen = _levels(source), _levels(target)
+def reward_scale(agent_memory: Memory, random_memory: Memory, target: np.ndarray) -> float | None:
+    """The factor from the rewards in a source's memories to the `target` ones; None if unrelated."""
+    own, seen = _levels(np.r_[agent_memory.rewards, random_memory.rewards]), _levels(target)
     if not (own.size and seen.size):
-        return _ratio_of_sizes(source_random, target)
+        return _ratio_of_sizes(random_memory.rewards, target)
 
     def found(scale: float) -> np.ndarray:
         return np.isclose(seen[:, None], scale * own, rtol=1e-4, atol=0).any(axis=1)

@@ -86,16 +86,18 @@ class Race:
                 best = name
         return best
 
-    def replaces(self, name: str, unchanged: str) -> bool:
-        """Whether the episodes so far are evidence enough to use a map."""
-        if not (self.returns[name] and self.returns[unchanged]):
-            return False
+    def winner(self, unchanged: Sequence[str], mapped: Sequence[str]) -> str:
+        """The best unchanged agent, unless the episodes so far show that a map does better."""
+        if not (unchanged and mapped):
+            return self.best([*unchanged, *mapped])
+        holder, challenger, settings = self.best(unchanged), self.best(mapped), self.settings
+        if not (self.returns[holder] and self.returns[challenger]):
+            return holder
         # There is little to lose with an agent that does no better than random play.
-        gain = np.mean(self.returns[unchanged]) - np.mean(self.baselines.random)
-        is_useless = gain < self.settings.expected_spread * self._gap()
-        settings = self.settings
+        gain = np.mean(self.returns[holder]) - np.mean(self.baselines.random)
+        is_useless = gain < settings.expected_spread * self._gap()
         errors = settings.slight_gain if is_useless else settings.clear_gain
-        return self._is_ahead(name, unchanged, errors)
+        return challenger if self._is_ahead(challenger, holder, errors) else holder
 
     def is_good_enough(self, name: str) -> bool:
         returns, baselines = self.returns[name], self.baselines
@@ -172,8 +174,7 @@ class Race:
         """Find what random play and the source earn in episodes that are cut at `horizon`."""
         self.horizon = min(horizon, self._longest)
         agent, random = self.problem.agent_memory, self.problem.random
-        known = np.r_[agent.rewards, random.source.rewards]
-        self.reward_scale = scale = reward_scale(known, random.source.rewards, self._rewards)
+        self.reward_scale = scale = reward_scale(agent, random.source, self._rewards)
         source = agent.returns(min(self.horizon, self.task.time_limit or self.horizon))
         self.baselines = Baselines(
             random.target.returns(self.horizon),

@@ -12,7 +12,6 @@ from raytransfer.agents.saved import save_module
 from raytransfer.analysis.statistics import return_text
 from raytransfer.config.schema import DQNConfig, Experiment
 from raytransfer.distributed.dqn import FlatDQN, build_dqn
-from raytransfer.distributed.games import Games
 from raytransfer.experiments.jobs import Job
 from raytransfer.runs.checkpoints import Order, pausing_on_signal
 from raytransfer.runs.folder import Row
@@ -24,6 +23,9 @@ CALIBRATION_STEPS = 1_000
 RETURN_WINDOW = 16
 SNAPSHOTS = 25
 SELECTION_EPISODES = 5
+FINETUNE_EPISODES = 10
+# In standard errors. The final scores must then confirm it.
+FINETUNE_GAIN = 1.0
 
 
 class Snapshot(NamedTuple):
@@ -42,9 +44,11 @@ class DQNTraining:
     """Of the network's file."""
     start: QNetwork | None = None
     start_fits: bool = False
-    """Whether `start` plays this task already: it keeps its background, and may itself be kept."""
+    """Whether `start` plays this task already: it then keeps its background."""
     measure: Callable[[FlatDQN, list[Row]], Row] = lambda algorithm, rows: {}
     """More columns for the next row of metrics."""
+    history: list[Row] = field(default_factory=list)
+    """Those rows, once it has run."""
 
     def run(self) -> dict[str, Any]:
         """Save the best network. `other_steps` went on calibrating and choosing it."""
@@ -60,8 +64,6 @@ class DQNTraining:
         finally:
             algorithm.stop()
         finalists = [last, best] if best and best.running_return > last.running_return else [last]
-        if self.start and self.start_fits:
-            finalists.append(Snapshot(np.nan, 0, self.start.state_dict()))
         chosen, selection_steps = self._select(finalists)
         save_module(self.job.folder, self.name, self._network(chosen))
         return {
@@ -114,6 +116,7 @@ class DQNTraining:
             if order is Order.PAUSE:
                 raise KeyboardInterrupt
         checkpoints.write_metrics()
+        self.history = rows
         return snapshot(), best, order
 
     def _is_done(self, algorithm: FlatDQN) -> bool:
@@ -122,15 +125,25 @@ class DQNTraining:
         return reached or algorithm.env_steps >= self.settings.steps
 
     def _select(self, finalists: list[Snapshot]) -> tuple[Snapshot, int]:
-        """The running return mixes many policies, so the finalists play for their place."""
-        if len(finalists) == 1:
+        """The running return mixes many policies, so the finalists are evaluated.
+
+        A network that training started from has the first claim.
+        """
+        start = [Snapshot(np.nan, 0, self.start.state_dict())] if self.start else []
+        if len(finalists) + len(start) == 1:
             return finalists[0], 0
-        settings = self.config.evaluation.model_copy(update={"episodes": SELECTION_EPISODES})
+        episodes = FINETUNE_EPISODES if start else SELECTION_EPISODES
+        settings = self.config.evaluation.model_copy(update={"episodes": episodes})
         seed = derive_seed(self.config.seed, "selection")
         with self.job.progress.stage("Choosing a snapshot"):
-            games = [Games(self.task, self._network(each), settings, seed) for each in finalists]
-            winner = int(np.argmax([sum(episodes) for episodes in games]))
-        return finalists[winner], sum(episodes.steps for episodes in games)
+            evaluations = [
+                Evaluation(self.task, self._network(each), settings, seed, self.job.begin)
+                for each in finalists + start
+            ]
+            returns = list(map(list, evaluations))
+        best = int(np.argmax(np.sum(returns[: len(finalists)], axis=1)))
+        is_gain = not start or gain_in_errors(returns[best], returns[-1], 0) > FINETUNE_GAIN
+        return finalists[best] if is_gain else start[0], sum(each.steps for each in evaluations)
 
     def _network(self, snapshot: Snapshot) -> QNetwork:
         network = QNetwork(self.task.state_shape, self.task.actions)

@@ -12,18 +12,6 @@ from raytransfer.runs.folder import RunFolder
 from raytransfer.sources.library import PackedSource, Source
 
 
-def execute(plan: Plan, folder: RunFolder, progress: Progress) -> None:
-    job = Job(folder, folder, progress)
-    folder.remove(PAUSE)
-    with job.attempt():
-        if isinstance(plan, SweepPlan):
-            from raytransfer.experiments.sweep.run import run_sweep
-
-            run_sweep(plan, job)
-        else:
-            learn(plan, prepare(plan, job), job)
-
-
 def prepare(plan: TrialPlan, job: Job) -> Any:
     """What an experiment starts from: nothing, sources, or a folder with a library."""
     if isinstance(plan, SourcePlan):
@@ -56,21 +44,28 @@ def load_sources(plan: TransferPlan, job: Job, name: str) -> Source | dict[str, 
 
 def learn(plan: TrialPlan, prepared: Any, job: Job) -> None:
     if isinstance(plan, SourcePlan):
-        from raytransfer.experiments.source import run_source
-
         run_source(plan, job)
     elif not isinstance(plan, TransferPlan):
         from raytransfer.experiments.match.run import run_match
 
         run_match(plan, prepared, job.folder, job.progress)
-    elif plan.finetune:
+    else:
+        _transfer(plan, prepared, job)
+
+
+def _transfer(plan: TransferPlan, source: Source | dict[str, PackedSource], job: Job) -> None:
+    if not isinstance(source, Source):
+        from raytransfer.experiments.transfer.choice import choose_source
+
+        source = choose_source(plan, source, job)
+    source.refuse_if_changed(job.folder, "q")
+    keep_agent(source, job.folder)
+    if plan.finetune:
         from raytransfer.experiments.finetune import run_finetune
 
-        run_finetune(plan, plan.finetune, prepared, job)
+        run_finetune(plan, plan.finetune, source, job)
     else:
-        from raytransfer.experiments.transfer import run_transfer
-
-        run_transfer(plan, prepared, job)
+        run_transfer(plan, source, job)
 
 
 def _train_first(plan: SourcePlan, job: Job, name: str) -> RunFolder:

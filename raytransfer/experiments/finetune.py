@@ -58,10 +58,7 @@ def run_finetune(plan: TransferPlan, settings: FinetuneConfig, source: Source, j
     if plan.maps:
         start = _transferred(plan, source, job, scoring)
     else:
-        start = _Start(plan.target, Correspondence.unchanged(plan.target.state_shape))
-        if settings.start == "source_q":
-            network = cast(QNetwork, source.agent)
-            start = replace(start, network=network, score=scoring.unchanged())
+        start = _unmapped(plan, settings, source, scoring)
     results = job.stage("dqn", lambda: _train(plan, settings, start, job))
     agent = load_agent(job.folder, "finetuned")
     if start.network and start.score and results["chosen_at_step"] == 0:
@@ -93,6 +90,19 @@ def _transferred(plan: TransferPlan, source: Source, job: Job, scoring: Scoring)
     score = Score(results["start_score_returns"], is_unchanged=selection.kept == UNCHANGED)
     steps = results.get("mapping_steps", selection.target_steps)
     return _Start(task, pair.with_actions(None), network, score, steps, selection.reward_scale)
+
+
+def _unmapped(
+    plan: TransferPlan, settings: FinetuneConfig, source: Source, scoring: Scoring
+) -> _Start:
+    """A baseline. Its random play only measures the units of the rewards, so it is not counted."""
+    target, config = plan.target, plan.config
+    memory = gather_memory(target, config.correspondence.memory_steps, config.seed)
+    scale = reward_scale(source.agent_memory, source.random_memory, memory.rewards)
+    start = _Start(target, Correspondence.unchanged(target.state_shape), reward_scale=scale)
+    if settings.start == "scratch":
+        return start
+    return replace(start, network=cast(QNetwork, source.agent), score=scoring.unchanged())
 
 
 def _train(plan: TransferPlan, settings: FinetuneConfig, start: _Start, job: Job) -> Row:

@@ -6,7 +6,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from raytransfer.config.files import ConfigLike
-from raytransfer.experiments.checks import check_locally, cluster_address, written
+from raytransfer.experiments.checks import Plan, check_locally, cluster_address, written
+from raytransfer.experiments.inputs import fingerprints
 from raytransfer.experiments.results import Run
 from raytransfer.hardware import keep_freed_memory, torch_threads
 from raytransfer.progress import Progress
@@ -29,7 +30,8 @@ def run(
     process, or `address` or a job supplies a cluster.
     """
     plan, progress = check_locally(config, overrides, out, address), Progress(quiet)
-    with claim(out, written(plan)) as folder, ExitStack() as stack:
+    inputs = fingerprints(written(plan))
+    with claim(out, written(plan), inputs) as folder, ExitStack() as stack:
         if not folder.summary["finished"]:
             log = stack.enter_context(progress.other_output_to(stack.enter_context(_log(folder))))
             cpus = plan.resources["CPU"]
@@ -37,14 +39,25 @@ def run(
                 # Imported late, so that bad input is refused without waiting for Ray.
                 from raytransfer.distributed.cluster import ready_for
                 from raytransfer.distributed.runtime import connected, driver_threads
-                from raytransfer.experiments.execution import execute
 
                 stack.enter_context(connected(cluster_address(address), cpus, log))
                 stack.enter_context(ready_for(plan.resources, folder.path, progress.say))
             stack.enter_context(torch_threads(driver_threads(cpus)))
             keep_freed_memory()
-            execute(plan, folder, progress)
-    return Run(out)
+            _execute(plan, Job(folder, folder, progress).on_ray())
+    return Run(out, trust=folder.trust)
+
+
+def _execute(plan: Plan, job: Job) -> None:
+    job.folder.remove(PAUSE)
+    with job.attempt():
+        if isinstance(plan, SweepPlan):
+            # Tune takes a second to import.
+            from raytransfer.experiments.sweep.run import run_sweep
+
+            run_sweep(plan, job)
+        else:
+            learn(plan, prepare(plan, job), job)
 
 
 @contextmanager

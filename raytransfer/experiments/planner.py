@@ -35,17 +35,14 @@ from raytransfer.sources.library import Source, find_source
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.recorded import RecordedTask, recorded_memory
 
-S = TypeVar("S", bound=BaseModel)
 D = TypeVar("D", bound=DQNConfig)
-MOST_SENSORS = 256
 
 
 class _Known(NamedTuple):
     """Of a source, before it is loaded or trained."""
 
     origin: RunFolder | SourcePlan
-    state_shape: tuple[int, ...]
-    actions: int
+    shape: TaskShape
     dqn: dict[str, Any] | None
     """What trains it, unless it is the user's own."""
 
@@ -83,25 +80,26 @@ class Planner:
 
     def transfer(self, config: TargetExperiment, source_seed: int) -> TransferPlan:
         target = self._target(config.target)
-        settings = _checked_correspondence(config, target)
+        method = find_method(config.correspondence, config.loss, target.layout.pixels)
         listed = config.source if isinstance(config.source, list) else [config.source]
         first = config.model_copy(update={"seed": source_seed})
         known = dict(self._know(each, first) for each in listed)
         if len(known) < len(listed):
             raise InputError("source lists the same source twice")
-        reasons = {name: _why_unfit(each, target, settings) for name, each in known.items()}
+        reasons = {name: method.why_unfit(each.shape, TaskShape.of(target)) for name, each in known.items()}
         unfit = {name: reason for name, reason in reasons.items() if reason}
         if len(unfit) == len(known):
             raise InputError("; ".join(dict.fromkeys(unfit.values())))
+        method.check(target.live, chooses_source=isinstance(config.source, list))
         fitting = [each for name, each in known.items() if name not in unfit]
-        changes: dict[str, Any] = {"correspondence": settings}
+        changes: dict[str, Any] = {"correspondence": method.config}
         if isinstance(config.source, SourceConfig) and fitting[0].dqn:
             changes["dqn"] = DQNConfig(**fitting[0].dqn)
         if isinstance(config, FinetuneExperiment):
             changes["finetune"] = _checked_finetune(config, fitting[0], target)
         sources = {name: each.origin for name, each in known.items() if name not in unfit}
         config = config.model_copy(update=changes)
-        return TransferPlan(config, sources, target, changes.get("finetune"), unfit)
+        return TransferPlan(config, method, sources, target, changes.get("finetune"), unfit)
 
     def _target(self, config: TargetConfig) -> Task:
         if not config.transitions:
@@ -117,22 +115,20 @@ class Planner:
             plan = self.source_for(config, given)
             dqn = None if plan.agent else plan.config.dqn.model_dump()
             name = f"{given.q} on {plan.task}" if given.q else str(plan.task)
-            return name, _Known(plan, plan.task.state_shape, plan.task.actions, dqn)
+            return name, _Known(plan, TaskShape.of(plan.task), dqn)
         if given not in self._saved:
-            folder = find_source(given)
+            folder = find_source(given, Trust(config.allow_code))
             # Of a long list, only what is shortlisted is ever read whole.
-            q = load_agent(folder) if isinstance(config.source, list) else Source.load(folder).q
-            dqn = None if isinstance(q, ImportedAgent) else folder.config["dqn"]
-            self._saved[given] = _Known(folder, q.state_shape, q.actions, dqn)
+            if not isinstance(config.source, list):
+                load_task_data(folder)
+            *_, is_imported = agent_spaces(folder)
+            dqn = None if is_imported else folder.config["dqn"]
+            self._saved[given] = _Known(folder, shape_of(folder), dqn)
         return given, self._saved[given]
 
 
-def _with_defaults(section: S, defaults: Mapping[str, Any]) -> S:
-    return type(section)(**{**defaults, **section.model_dump(exclude_unset=True)})
-
-
 def _checked_dqn(name: str, given: D, defaults: Mapping[str, Any], task: Task) -> D:
-    dqn = _with_defaults(given, defaults)
+    dqn = with_defaults(given, defaults)
     if dqn.warmup_steps >= dqn.steps:
         if "warmup_steps" in given.model_fields_set:
             raise InputError(
@@ -144,7 +140,7 @@ def _checked_dqn(name: str, given: D, defaults: Mapping[str, Any], task: Task) -
 
 
 def _checked_finetune(config: FinetuneExperiment, source: _Known, target: Task) -> FinetuneConfig:
-    start, shape = config.finetune.start, source.state_shape
+    start, shape = config.finetune.start, source.shape
     if isinstance(config.source, list):
         raise InputError("fine-tuning takes one source; a transfer chooses it, as chosen_source")
     if source.dqn is None:
@@ -155,54 +151,11 @@ def _checked_finetune(config: FinetuneExperiment, source: _Known, target: Task) 
         raise InputError(
             "the dqn keys train a new source; put those for fine-tuning under finetune"
         )
-    if start == "source_q" and (target.state_shape, target.actions) != (shape, source.actions):
+    if start == "source_q" and not shape.fits(TaskShape.of(target)):
         raise InputError(
-            f"finetune.start source_q needs the source's {source.actions} actions and states of "
-            f"shape {shape}, and {target} has {target.actions} and {target.state_shape}"
+            f"finetune.start source_q needs the source's {shape.actions} actions and states of "
+            f"shape {shape.state_shape}, and {target} has {target.actions} and {target.state_shape}"
         )
     defaults = {k: v for k, v in source.dqn.items() if k not in ("stop_score", "runners", "device")}
     defaults |= TRANSFERRED_DQN_DEFAULTS if start == "transfer" else {}
     return _checked_dqn("finetune", config.finetune, defaults, target)
-
-
-def _checked_correspondence(config: TargetExperiment, target: Task) -> CorrespondenceConfig:
-    given = config.correspondence
-    find_generator(given.generator, given.size)
-    if given.play_every and not target.live:
-        raise InputError("correspondence.play_every needs a target with an env")
-    if given.generator == "layered":
-        return given if target.layout.pixels else _with_defaults(given, VECTOR_MAP_DEFAULTS)
-    if isinstance(config.source, list) or not (target.layout.pixels and target.live):
-        raise InputError(
-            "vectors, a list of sources and a target without an env need the layered generator, "
-            f"not {given.generator}"
-        )
-    if given.generator == "warp":
-        return _with_defaults(given, WARP_DEFAULTS)
-    settings = _with_defaults(given, FROM_LOSS_DEFAULTS[given.size])
-    if settings.align or not settings.updates:
-        raise InputError(
-            f"the {settings.generator} generator learns from the loss alone, so it needs "
-            "correspondence.align false and correspondence.updates above 0"
-        )
-    return settings
-
-
-def _why_unfit(source: _Known, target: Task, settings: CorrespondenceConfig) -> str | None:
-    shape, pixels = source.state_shape, target.layout.pixels
-    if (len(shape) == 3) != pixels:
-        vectors, frames = ("source", "target") if pixels else ("target", "source")
-        return f"the {vectors} gives vectors, and the {frames} frames"
-    if target.state_shape[0] != shape[0]:
-        return (
-            f"the source sees {shape[0]} frames or channels at once, and {target} gives "
-            f"{target.state_shape[0]}; stack and colour its frames as the source's are"
-        )
-    if not pixels and (sensors := max(shape[1], target.state_shape[1])) > MOST_SENSORS:
-        return f"a vector has {sensors:,} sensors, and transfer maps at most {MOST_SENSORS}"
-    if target.actions != source.actions and settings.generator != "layered":
-        return (
-            f"the source has {source.actions} actions, and {target} has {target.actions}; only "
-            "the layered generator maps actions"
-        )
-    return None

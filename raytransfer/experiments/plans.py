@@ -48,12 +48,18 @@ class TransferPlan:
     """Fine-tuning is a transfer with a `finetune`."""
 
     config: TargetExperiment
+    method: Method
     sources: dict[str, RunFolder | SourcePlan]
     """By name."""
     target: Task
     finetune: FinetuneConfig | None = None
     unfit: dict[str, str] = field(default_factory=dict)
     """Listed sources that cannot correspond to the target, and why."""
+    takes_scores: bool = True
+
+    @property
+    def is_scored(self) -> bool:
+        return self.takes_scores and self.target.live
 
     @property
     def chooses(self) -> bool:
@@ -61,7 +67,7 @@ class TransferPlan:
 
     @property
     def selection_steps(self) -> int:
-        return self.config.correspondence.selection_steps * self.target.live
+        return self.config.correspondence.selection_steps if self.target.live else 0
 
     @property
     def to_train_first(self) -> list[SourcePlan]:
@@ -76,7 +82,7 @@ class TransferPlan:
     def resources(self) -> dict[str, int]:
         settings = self.config.correspondence
         runners = [dqn.runners for dqn in self._driver_dqns]
-        gpus = settings.workers * (settings.device == "cuda")
+        gpus = settings.workers if settings.device == "cuda" else 0
         return {"CPU": max([settings.workers, *runners]), "GPU": gpus}
 
     @property
@@ -95,7 +101,7 @@ class TransferPlan:
         if not self.maps:
             return needs
         if settings.workers > 1:
-            gpus = settings.workers * (settings.device == "cuda")
+            gpus = settings.workers if settings.device == "cuda" else 0
             return needs._replace(train_workers=settings.workers, train_gpus=gpus)
         return needs._replace(gpus=max(needs.gpus, int(settings.device == "cuda")))
 
@@ -110,14 +116,12 @@ class TransferPlan:
         lines += [f"Left out: {source}, since {reason}" for source, reason in self.unfit.items()]
         if self.maps:
             recorded = self.config.target.transitions
-            steps = (
-                settings.memory_steps * (not recorded) + self.selection_steps * settings.is_aligned
-            )
+            steps = self.selection_steps + (0 if recorded else settings.memory_steps)
             origin = f"{recorded} and " if recorded else ""
-            games = f", and games every {settings.play_every:,} updates" * bool(settings.play_every)
+            rounds = f", and episodes every {settings.play_every:,} updates" if settings.play_every else ""
             lines += [
                 f"1 trial: transfer {name} to {self.target} from {origin}up to {steps:,} target "
-                f"steps{games}",
+                f"steps{rounds}",
                 f"CPUs: {settings.workers} for Ray Train workers",
             ]
         if dqn := self.finetune:
@@ -139,7 +143,7 @@ def check_memory(what: str, needed: int) -> None:
 
 
 def _dqn_needs(dqn: DQNConfig) -> Needs:
-    return Needs(runners=dqn.runners * (dqn.runners > 1), gpus=int(dqn.device == "cuda"))
+    return Needs(runners=dqn.runners if dqn.runners > 1 else 0, gpus=int(dqn.device == "cuda"))
 
 
 def replay_bytes(task: Task, dqn: DQNConfig) -> int:

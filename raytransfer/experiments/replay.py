@@ -44,8 +44,8 @@ class Replay:
         if not folder.has(f"{'correspondence' if self._maps else self._agent_name}.safetensors"):
             raise InputError(f"{folder.path} has not saved a policy yet")
 
-    def values(self, observations: Any) -> np.ndarray:
-        return self.adapted.values(observations)
+    def policy(self) -> Callable[[Any], np.ndarray]:
+        return self.adapted.values
 
     def act(self, observations: Any) -> np.ndarray:
         return self.adapted.act(observations)

@@ -1,9 +1,9 @@
-"""A saved run, with its policy. Needs no Ray."""
+"""A run, with its policy. Needs no Ray."""
 
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
+from tempfile import mkdtemp
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -14,28 +14,72 @@ from raytransfer.runs.folder import RunFolder
 from raytransfer.runs.storage import Place, place
 
 if TYPE_CHECKING:
+    import gymnasium as gym
     import pandas as pd
 
     from raytransfer.analysis.overview import Overview
     from raytransfer.analysis.statistics import Estimate
+    from raytransfer.tasks.given import EnvLike
 
 
 class Run(RunFolder):
-    """Its methods import torch only when called, so that reading results stays quick."""
+    """A run's results and its policy. Methods import torch when called, so reading stays quick."""
+
+    _cached_replay: Any = None
+    _target_env: "EnvLike | None" = None
+
+    def act(self, observations: Any) -> np.ndarray:
+        """The actions to take, as the target accepts them.
+
+        Args:
+            observations: A batch of the target's raw observations.
+        """
+        return self._replay().act(observations)
 
     def policy(self) -> Callable[[Any], np.ndarray]:
         """A function from a batch of raw observations to action values, (batch, actions)."""
-        return self._replay().raw_policy(self.best())
+        return self._replay().policy()
+
+    def wrap(self, env: "EnvLike") -> "gym.Env":
+        """The target with the source's spaces, so that the agent plays it, or trains on, unchanged.
+
+        Args:
+            env: The target: a live environment, a function that makes one, or an id.
+        """
+        return self._replay().wrap(env)
+
+    def export(self, file: str | Path) -> Place:
+        """Write the policy, with all its preprocessing, to run without raytransfer.
+
+        Args:
+            file: Its name ends in `.onnx`, or `.pt2` for `torch.export.load`. Either takes a batch
+                of raw observations, and gives the actions and then their values.
+        """
+        from raytransfer.correspondence.export import exported
+
+        content = exported(*self._replay().exportable(), str(file))
+        write_atomically(path := place(file), content)
+        return path
 
     def evaluate(
-        self, episodes: int | None = None, seed: int = 0, gif: str | Path | None = None
+        self,
+        episodes: int | None = None,
+        seed: int = 0,
+        gif: str | Path | None = None,
+        env: "EnvLike | None" = None,
     ) -> "Estimate":
-        """Play the saved policy on fresh seeds; with `gif`, record one more episode there."""
-        run = self.best()
-        episodes = run.config["evaluation"]["episodes"] if episodes is None else episodes
+        """The policy's mean return on fresh seeds, with its 95% interval.
+
+        Args:
+            episodes: By default, the run's own number.
+            seed: Picks the starts; none was used by the run.
+            gif: A file to record one more episode to.
+            env: The environment to play, in place of the run's own.
+        """
+        episodes = self.best().config["evaluation"]["episodes"] if episodes is None else episodes
         if episodes < 2 or seed < 0:
             raise InputError("evaluation needs at least 2 episodes, and a seed of 0 or more")
-        return self._replay().evaluate(run, episodes, seed, gif)
+        return self._replay().evaluate(episodes, seed, gif, env or self._target_env)
 
     def best(self) -> "Run":
         """A sweep's trial with the highest score so far. Any other run is its own best."""
@@ -53,28 +97,77 @@ class Run(RunFolder):
 
         return result_grid(self.path)
 
-    def report(self) -> Place:
-        """Write figures, tables and one HTML page, and give the page's path."""
-        return report([self])
+    def report(self, out: str | Path | None = None) -> Place:
+        """Write figures, tables and one HTML page, by default in the run, and give the page's path."""
+        return report([self], out)
 
     def default_report_folder(self) -> Place:
         if self.path in bundled_sources().values():
             raise InputError("a bundled source's report needs a folder of its own: give --out")
         return self.path / "report"
 
-    def _replay(self) -> ModuleType:
-        name = "match.replay" if self.config["experiment"] == "match" else "replay"
-        return import_module(f"raytransfer.experiments.{name}")
+    def keep_live(self, replay: Any, target_env: "EnvLike") -> None:
+        """Act with the objects that `adapt` was given, which a folder may not be able to hold."""
+        self._cached_replay, self._target_env = replay, target_env
+
+    def _replay(self) -> Any:
+        if self._cached_replay:
+            return self._cached_replay
+        is_finished = self.summary["finished"]
+        if self.config["experiment"] == "match":
+            from raytransfer.experiments.match.replay import MatchReplay
+
+            replay: Any = MatchReplay(self.best())
+        else:
+            from raytransfer.experiments.replay import Replay
+
+            replay = Replay(self.best())
+        if is_finished:
+            self._cached_replay = replay
+        return replay
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
 
 
-def load_run(path: str | Path) -> Run:
-    """Open a run folder, finished or not, or a bundled source by its name."""
+class UnsavedRun(Run):
+    """Its files are held in memory."""
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        self.path, self.patience, self.trust = Path("adapt"), 0, Trust.of(config)
+        self.manifest = new_manifest(config)
+        self._files: dict[str, bytes] = {}
+
+    def has(self, name: str) -> bool:
+        return name in self._files
+
+    def write(self, name: str, content: str | bytes | memoryview) -> None:
+        self._files[name] = content.encode() if isinstance(content, str) else bytes(content)
+
+    def remove(self, name: str) -> None:
+        self._files = {k: v for k, v in self._files.items() if not Path(k).is_relative_to(name)}
+
+    def default_report_folder(self) -> Place:
+        return Path(mkdtemp(prefix="raytransfer-report-"))
+
+    def _content(self, name: str) -> bytes:
+        return self._files[name]
+
+    def __repr__(self) -> str:
+        return f"<Run, unsaved: {self.summary.get('verdict')}>"
+
+
+def load_run(path: str | Path, *, allow_code: bool = False) -> Run:
+    """Open a run folder, finished or not, or a bundled source by its name.
+
+    Args:
+        path: A folder, an S3 URI or a bundled source's name.
+        allow_code: Let the run's policy call functions that the folder names, such as your own
+            variants. Set it only for folders that you trust.
+    """
     if not (place(path) / "run.json").exists():
         path = bundled_sources().get(str(path), path)
-    return Run(path)
+    return Run(path, trust=Trust(allow_code))
 
 
 def compare(runs: Sequence[Run | str | Path]) -> dict[str, "pd.DataFrame"]:

@@ -17,39 +17,13 @@ from raytransfer.tasks.memory import Memory
 FILES = ("summary.json", "q.safetensors", "dynamics.safetensors", "memory.npz", "random_memory.npz")
 
 
-@dataclass(frozen=True)
-class Source:
-    summary: dict[str, Any]
-    q: Agent
-    dynamics: Dynamics
-    memory: Memory
-    random_memory: Memory
-
-    @classmethod
-    def load(cls, folder: RunFolder) -> "Source":
-        return cls(
-            folder.summary,
-            load_agent(folder),
-            load_module(folder, "dynamics", Dynamics),
-            load_memory(folder, "memory").without_flashes(),
-            load_memory(folder, "random_memory").without_flashes(),
-        )
-
-    def refuse_if_changed(self, folder: RunFolder, key: str) -> None:
-        """Results from before and after a source was retrained must not mix in `folder`."""
-        weights = hashlib.sha256(b"".join(each.tobytes() for each in to_arrays(self.q).values()))
-        known = folder.summary.get("source_digests", {})
-        if known.setdefault(key, weights.hexdigest()) != weights.hexdigest():
-            raise InputError(f"the source has changed since {folder.path} began; use a new folder")
-        folder.update_summary({"source_digests": known})
-
-
 class PackedSource(RunFolder):
     """A source's files, still compressed, for workers that may not see its folder."""
 
     def __init__(self, folder: RunFolder) -> None:
         self.path, self.manifest, self.trust = folder.path, folder.manifest, folder.trust
-        self._files = {name: folder.read(name, lambda file: file.read()) for name in FILES}
+        names = (*FILES, *filter(folder.has, ["spaces.json"]))
+        self._files = {name: folder.read(name, lambda file: file.read()) for name in names}
 
     def has(self, name: str) -> bool:
         return name in self._files
@@ -58,7 +32,8 @@ class PackedSource(RunFolder):
         return self._files[name]
 
 
-def find_source(name: str) -> RunFolder:
+def find_source(name: str, trust: Trust = Trust()) -> RunFolder:
+    """A bundled source, a finished source run, or the best trial of a sweep of sources."""
     bundled, path = bundled_sources(), place(name)
     if name in bundled and (path / "run.json").exists():
         raise InputError(
@@ -68,7 +43,7 @@ def find_source(name: str) -> RunFolder:
     if name not in bundled and not path.exists():
         hint = f"To train one, write {{env: {name}}}. Otherwise, {suggest(name, bundled)}"
         raise InputError(f"source {name!r} is neither bundled nor a folder. {hint}")
-    folder = RunFolder(bundled.get(name, path))
+    folder = RunFolder(bundled.get(name, path), trust=trust)
     if folder.is_sweep and "best_trial" in folder.summary:
         folder = folder.trial(folder.summary["best_trial"])
     if folder.config["experiment"] != "source":

@@ -36,28 +36,24 @@ class Source(SourceData):
     """The agent's, on its own task; empty if it has not been scored."""
     env_steps: int | None = None
     """Taken to train the agent, if we did."""
-    digest: str = ""
-    """Of the agent's stored weights."""
 
     @classmethod
     def load(cls, folder: RunFolder) -> "Source":
         data, summary = load_data(folder), folder.summary
-        weights, _ = folder.read_weights("q")
-        digest = hashlib.sha256(b"".join(weights[name].tobytes() for name in sorted(weights)))
         return cls(
             **vars(data),
             spaces=played_spaces(folder, data.agent.actions),
             returns=summary["score_returns"],
             env_steps=summary["env_steps"],
-            digest=digest.hexdigest(),
         )
 
     def refuse_if_changed(self, folder: RunFolder, key: str) -> None:
         """Results from before and after a source was retrained must not mix in `folder`."""
-        known = folder.summary.get("source_hashes", {})
-        if known.setdefault(key, self.digest) != self.digest:
+        weights = b"".join(each.tobytes() for each in to_arrays(self.agent).values())
+        digest, known = hashlib.sha256(weights).hexdigest(), folder.summary.get("source_digests", {})
+        if known.setdefault(key, digest) != digest:
             raise InputError(f"the source has changed since {folder.path} began; use a new folder")
-        folder.update_summary({"source_hashes": known})
+        folder.update_summary({"source_digests": known})
 
 
 def load_data(folder: RunFolder) -> SourceData:

@@ -149,9 +149,9 @@ class BorrowedTask(Task):
 
     most_copies = 1
 
-    def __init__(self, env: gym.Env) -> None:
+    def __init__(self, env: gym.Env, layout: Layout | None = None) -> None:
         self._env = env
-        super().__init__(TaskConfig(env=_name_of(env)))
+        super().__init__(TaskConfig(env=_name_of(env)), layout)
 
     def make_copies(self, count: int) -> Copies:
         assert count == 1

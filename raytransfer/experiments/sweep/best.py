@@ -2,20 +2,19 @@
 
 from typing import Any
 
-from raytransfer.analysis.statistics import recovery_of
-from raytransfer.distributed.games import Games
-from raytransfer.experiments.groundwork import target_memory
+from raytransfer.analysis.verdict import Baselines
 from raytransfer.experiments.jobs import Job
 from raytransfer.experiments.plans import SourcePlan, TransferPlan
-from raytransfer.experiments.replay import acting_network, networks
+from raytransfer.experiments.replay import Replay
 from raytransfer.experiments.results import Run
-from raytransfer.experiments.scores import score
+from raytransfer.experiments.scores import await_returns, begin_scoring, score_entries
 from raytransfer.experiments.sweep.plan import SweepPlan
 from raytransfer.experiments.sweep.table import SweepTable
-from raytransfer.experiments.transfer import record
+from raytransfer.experiments.transfer.artifacts import target_memory
+from raytransfer.experiments.transfer.run import save_episode
 from raytransfer.tasks.seeds import derive_seed
 
-INHERITED = ("env_steps", "resemblance", "chosen_source", "action_map")
+INHERITED = ("env_steps", "resemblance", "chosen_source", "action_map", "reward_scale", "kept", "changes")
 
 
 def score_best(plan: SweepPlan, table: SweepTable, job: Job) -> dict[str, Any]:
@@ -24,17 +23,23 @@ def score_best(plan: SweepPlan, table: SweepTable, job: Job) -> dict[str, Any]:
     summary = folder.summary
     results = {key: summary[key] for key in summary if "_score" in key or key in INHERITED}
     results["best_label"] = table.rows[table.best]["label"]
-    seed = derive_seed(best.config.seed, "best")
     if not isinstance(best, SourcePlan | TransferPlan):
-        return results | {"score": Run(folder.path).evaluate(seed=seed).mean}
+        seed = derive_seed(best.config.seed, "best")
+        return results | {"score": Run(folder.path, trust=folder.trust).evaluate(seed=seed).mean}
     task = best.task if isinstance(best, SourcePlan) else best.target
-    games = Games(task, acting_network(*networks(folder)), best.config.evaluation, seed)
+    adapted = Replay(folder).adapted
+    evaluation = begin_scoring(task, adapted.pair.adapted(adapted.agent), best.config, job, "best")
     if isinstance(best, TransferPlan):
-        record(best, folder, job)
-    results |= score("score", games, job.progress)
-    if isinstance(best, TransferPlan):
-        results |= recovery_of(results) | {"target_steps": _steps_to_choose(plan, table, best)}
-    return results
+        save_episode(best, adapted.agent, adapted.pair, job)
+    returns = await_returns("score", evaluation, job.progress)
+    results |= score_entries("score", returns)
+    if isinstance(best, SourcePlan):
+        return results
+    if summary.get("score_returns") == summary.get("no_transfer_score_returns"):
+        # It is the unchanged agent, and must not seem to beat itself.
+        results |= score_entries("no_transfer_score", returns)
+    results |= Baselines.from_summary(results).results(returns)
+    return results | {"target_steps": _steps_to_choose(plan, table, best)}
 
 
 def _steps_to_choose(plan: SweepPlan, table: SweepTable, best: TransferPlan) -> int:
@@ -46,6 +51,7 @@ def _steps_to_choose(plan: SweepPlan, table: SweepTable, best: TransferPlan) -> 
             if trial.maps and "target_steps" in row:
                 name = target_memory(trial).shared_name
                 steps = row.get("memory_steps", trial.config.correspondence.memory_steps)
-                total -= steps * (name in memories)
+                if name in memories:
+                    total -= steps
                 memories.add(name)
     return total

@@ -67,9 +67,9 @@ class SweepPlan:
         listed = zip(self.labels[:MOST_LISTED], self.trials, strict=False)
         return [
             f"{count:,} trials of a {self.written['experiment']} experiment on Ray Tune"
-            + ", with ASHA" * self.tune.asha,
+            + (", with ASHA" if self.tune.asha else ""),
             *(f"  {label}; seed {plan.config.seed}" for label, plan in listed),
-            *[f"  and {count - MOST_LISTED:,} more"] * (count > MOST_LISTED),
+            *([f"  and {count - MOST_LISTED:,} more"] if count > MOST_LISTED else []),
             f"Each trial: up to {most['CPU']} CPUs and {most['GPU']} GPUs",
         ]
 

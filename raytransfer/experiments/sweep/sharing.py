@@ -8,7 +8,7 @@ from raytransfer.distributed.cluster import capacity
 from raytransfer.distributed.sweep import stored
 from raytransfer.experiments.execution import load_sources, prepare
 from raytransfer.experiments.groundwork import (
-    Piece,
+    Artifact,
     baselines,
     digest,
     source_digest,
@@ -22,7 +22,7 @@ from raytransfer.experiments.sweep.plan import SweepPlan
 def share(plan: SweepPlan, job: Job) -> list[Callable[[], Any]]:
     """Sources and libraries, then the memories and baselines that several trials would make."""
     made: dict[str, Any] = {}
-    keys, pieces = [], []
+    keys, artifacts = [], []
     for trial in plan.trials:
         if isinstance(trial, SourcePlan):
             made[key := ""] = None
@@ -32,21 +32,23 @@ def share(plan: SweepPlan, job: Job) -> list[Callable[[], Any]]:
                 if not trial.chooses:
                     made[key].refuse_if_changed(job.folder, key)
             source = None if trial.chooses else made[key]
-            pieces += baselines(trial, source) + [target_memory(trial)] * trial.maps
+            artifacts += baselines(trial, source)
+            if trial.maps:
+                artifacts.append(target_memory(trial))
         elif (key := digest(*trial.library_depends_on)) not in made:
             made[key] = prepare(trial, job.within(f"shared/library-{key}", trial.config))
         keys.append(key)
-    _make_shared(pieces, job)
+    _make_shared(artifacts, job)
     getters = {key: stored(value) for key, value in made.items()}
     return [getters[key] for key in keys]
 
 
-def _make_shared(pieces: list[Piece], job: Job) -> None:
-    named = [(piece.shared_name, piece) for piece in pieces]
+def _make_shared(artifacts: list[Artifact], job: Job) -> None:
+    named = [(artifact.shared_name, artifact) for artifact in artifacts]
     users, saved = Counter(name for name, _ in named), set(job.folder.names("shared"))
     missing = [
-        (name, piece)
-        for name, piece in dict(named).items()
+        (name, artifact)
+        for name, artifact in dict(named).items()
         if users[name] > 1 and f"{name.removeprefix('shared/')}.npz" not in saved
     ]
     if not missing:
@@ -55,7 +57,7 @@ def _make_shared(pieces: list[Piece], job: Job) -> None:
     at_once = 4 * int(min(max(capacity("CPU"), 1), 16))
     with job.progress.stage("Making what trials share"):
         for first in range(0, len(missing), at_once):
-            for name, wait in [(n, piece.begin()) for n, piece in missing[first : first + at_once]]:
+            for name, wait in [(n, artifact.make(job.begin)) for n, artifact in missing[first : first + at_once]]:
                 try:
                     arrays = wait()
                 except Exception:

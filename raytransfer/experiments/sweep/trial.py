@@ -35,7 +35,7 @@ class Trials:
             return
         keep_freed_memory()
         plan = pickle.loads(self.plans[number])
-        sweep = Job(self.root, self.root, Progress(quiet=True), _History(plan, report).add)
+        sweep = Job(self.root, self.root, Progress(quiet=True), _History(plan, report).add).on_ray()
         job = sweep.within(trial_name(number), plan.config)
         folder = job.folder
         try:
@@ -78,7 +78,8 @@ class _History:
             self._lengths["dqn"] = plan.config.dqn.steps
         elif isinstance(plan, TransferPlan):
             self._lengths["correspondence"] = plan.config.correspondence.updates
-            self._lengths |= {"dqn": plan.finetune.steps} if plan.finetune else {}
+            if plan.finetune:
+                self._lengths["dqn"] = plan.finetune.steps
         self._steps = dict.fromkeys(self._lengths, 0)
 
     def add(self, table: str, row: Row) -> None:

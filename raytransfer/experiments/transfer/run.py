@@ -37,7 +37,6 @@ def confirmed_map(
 
 
 def describe_source(plan: TransferPlan, source: Source, folder: RunFolder) -> None:
-    source.refuse_if_changed(folder, "q")
     save_spaces(folder, plan.target.spaces, source.spaces)
     folder.update_summary({"env_steps": source.env_steps})
 
