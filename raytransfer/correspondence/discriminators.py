@@ -41,6 +41,18 @@ class PatchDiscriminator(nn.Module):
         return self.layers(frames) + PLACE_SCALE * placed
 
 
+class VectorDiscriminator(nn.Sequential):
+    """Scores each vector of a state: from (n, planes, sensors) to (n, planes, 1)."""
+
+    def __init__(self, normaliser: Normaliser, width: int = 64) -> None:
+        super().__init__(
+            normaliser,
+            *(nn.Linear(normaliser.background.shape[1], width), nn.LeakyReLU(0.2)),
+            *(nn.Linear(width, width), nn.LeakyReLU(0.2)),
+            nn.Linear(width, 1),
+        )
+
+
 def swap_with_pool(
     fakes: Tensor, pool: list[Tensor], size: int, rng: np.random.Generator
 ) -> Tensor:

@@ -12,11 +12,14 @@ from torch import Tensor, nn
 from raytransfer.config.schema import CorrespondenceConfig, LossConfig
 from raytransfer.correspondence import losses
 from raytransfer.correspondence.batches import CPU, Batch, sample
-from raytransfer.correspondence.discriminators import PatchDiscriminator, swap_with_pool
+from raytransfer.correspondence.discriminators import (
+    PatchDiscriminator,
+    VectorDiscriminator,
+    swap_with_pool,
+)
 from raytransfer.correspondence.gan.paper_networks import HALF_RANGE, PaperPatchGAN
 from raytransfer.correspondence.pair import Correspondence
 from raytransfer.correspondence.problem import Problem
-from raytransfer.correspondence.vectors.networks import VectorDiscriminator
 
 REPORT_EVERY = 10
 # Judges must stay ahead of generators this small, or their gradients mislead.

@@ -1,11 +1,10 @@
-"""The default generator between vectors, and their judge."""
+"""The default generator between vectors."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from raytransfer.agents.normaliser import Normaliser
 from raytransfer.correspondence.generators import Generator
 from raytransfer.tasks.memory import Memory
 
@@ -38,13 +37,3 @@ class VectorGenerator(Generator):
 
     def settle_background(self, inputs: Memory, outputs: Memory) -> None:
         """Vectors have none."""
-
-
-class VectorDiscriminator(nn.Sequential):
-    def __init__(self, normaliser: Normaliser) -> None:
-        super().__init__(
-            normaliser,
-            *(nn.Linear(normaliser.background.shape[1], WIDTH), nn.LeakyReLU(0.2)),
-            *(nn.Linear(WIDTH, WIDTH), nn.LeakyReLU(0.2)),
-            nn.Linear(WIDTH, 1),
-        )
