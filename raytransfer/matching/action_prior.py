@@ -49,7 +49,9 @@ class ActionPrior:
         if self._pending and sources:
             penalties = _agreed_penalties(library[sources])
             if _confirmed(penalties, evidence):
-                self._lowered = np.where(weights == 0, self.learner.rule.learning_rate * penalties, 0)
+                self._lowered = np.where(
+                    weights == 0, self.learner.rule.learning_rate * penalties, 0
+                )
                 weights += self._lowered
                 self._pending, self.level = False, level
         elif self._lowered is not None and steps > AUTO.stall_growth * self._steps_at_last_new:

@@ -117,6 +117,13 @@ class Attempt:
             self._owed += min(total, 0)
         return total
 
+    def finish_first_episode(self, so_far: float) -> None:
+        """Play out the first episode, straight after it was cut short with the return `so_far`."""
+        rule = self.learner.rule
+        rest = rule._replace(max_steps=rule.max_steps - self.steps, resume=True)
+        self._owed = so_far
+        self._record(replace(self.learner, rule=rest).run(1))
+
     def keep_checkpoint(self, weights: np.ndarray) -> None:
         """Offer `weights` as the trial's policy, should later ones play badly when frozen."""
         self.checkpoints.append(weights.copy())

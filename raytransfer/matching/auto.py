@@ -1,5 +1,6 @@
 """The default method: use a source only as far as the target's own transitions bear it out."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from raytransfer.matching.residuals import (
     Evidence,
     bellman_residuals,
     gather_evidence,
-    value_variance,
+    value_variances,
 )
 
 
@@ -25,6 +26,10 @@ def auto(attempt: Attempt) -> None:
     own.rule = own.rule._replace(explore_prob=0.0)
     # A first episode from zero values can take thousands of steps, and a few hundred tell enough.
     recent = [attempt.try_episode(own, AUTO.short_episode)]
+    if not attempt.done and not _fitting_sources(
+        attempt, gather_evidence(own.experience, own.basis)
+    ):
+        attempt.finish_first_episode(recent[0])
     # `level` is the best median return so far. If it could fall, a source that merely fails
     # sooner than an exploring learner would look like a gain.
     level = own_level = recent[0]
@@ -74,7 +79,7 @@ class Prober:
         predicted = float(attempt.learner.basis.values(weights, self.start).max())
         if predicted <= bar or not self._affordable(predicted, level):
             return []
-        self.next_try[source] = AUTO.retry_growth * (attempt.done + AUTO.probe_episodes)
+        self.next_try[source] = math.inf
 
         learner = replace(attempt.learner, weights=weights.copy(), rng=attempt.rng)
         max_shortfall = AUTO.shortfall_share * (predicted - level)
@@ -85,6 +90,9 @@ class Prober:
             if attempt.done == done and total <= 0:
                 # Cut short with nothing gained, so its small loss is no evidence for the source.
                 self.cost -= total
+                if not returns and -total < AUTO.retry_cost * (predicted - level):
+                    # That was cheap, and another try may well find a reward near its goal.
+                    self.next_try[source] = AUTO.retry_growth * (done + AUTO.probe_episodes)
                 return []
             self.cost += max(predicted - total, 0)
             returns.append(total)
@@ -113,12 +121,20 @@ def _clearly_above(level: float) -> float:
 
 
 def _fitting_sources(attempt: Attempt, evidence: Evidence) -> list[int]:
-    """The sources of least Bellman residual, if it is small beside the spread of their values."""
-    basis, weights = attempt.learner.basis, attempt.library.weights
-    residuals = bellman_residuals(weights, basis, evidence, attempt.learner.rule.discount)
-    return [
-        int(source)
-        for source in np.argsort(residuals, kind="stable")[: AUTO.fitting_sources]
-        if residuals[source]
-        < AUTO.unexplained_share * value_variance(weights[source], basis, evidence)
-    ]
+    """The sources of least Bellman residual, best first, if it passes two tests.
+
+    It must be small beside the spread of the source's values. Smooth values pass that whatever
+    their actions do, so it must also be smaller than with the source's actions relabelled.
+    """
+    basis, discount = attempt.learner.basis, attempt.learner.rule.discount
+
+    def residuals(weights: np.ndarray) -> np.ndarray:
+        return bellman_residuals(weights, basis, evidence, discount)
+
+    all_residuals = residuals(attempt.library.weights)
+    best = np.argsort(all_residuals, kind="stable")[: AUTO.fitting_sources]
+    weights = attempt.library.weights[best]
+    variances = value_variances(weights, basis, evidence)
+    relabelled = np.mean([residuals(np.roll(weights, by, axis=1)) for by in (1, -1)], axis=0)
+    fits = all_residuals[best] < np.minimum(AUTO.unexplained_share * variances, relabelled)
+    return best[fits].tolist()

@@ -14,7 +14,7 @@ class AutoSettings:
     # Probes: a few episodes of learning from a copy of one source's values.
     probe_pool: int = 10
     """Only this many of the best-fitting sources can be probed."""
-    probes_per_round: int = 5
+    probes_per_round: int = 3
     """The most sources probed between two stretches of learning."""
     probe_episodes: int = 3
     """Episodes in a probe. Their median return decides whether the source is adopted."""
@@ -25,8 +25,11 @@ class AutoSettings:
     gain that it predicted."""
     grace: float = 1.0
     """That episode then goes on for this multiple of its steps, in case a reward is near."""
+    retry_cost: float = 0.5
+    """A probe may be repeated only if its first episode was cut short, and lost less than this
+    share of the gain that the source predicted."""
     retry_growth: float = 2.0
-    """A source may be probed again once the episodes so far have grown by this factor."""
+    """It is repeated once the episodes so far have grown by this factor."""
 
     # What probes may cost.
     first_probe_steps: int = 900
@@ -35,7 +38,7 @@ class AutoSettings:
     """They may also take this share of all steps so far."""
     first_probe_failures: int = 8
     """Return that probes may lose from the start, counted in episodes that gain nothing."""
-    probe_regret_share: float = 0.3
+    probe_regret_share: float = 0.15
     """They may also lose this share of the regret so far, against the source's predicted return."""
 
     # Adopting a source's values.

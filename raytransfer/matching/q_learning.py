@@ -1,6 +1,7 @@
 """Q-learning on a table or RBF features, written once: compiled for our tasks, plain for others."""
 
 import math
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from numba import njit
 from raytransfer.errors import InputError
 from raytransfer.matching.features import Basis, encode
 from raytransfer.tasks.compiled import uncounted
+from raytransfer.tasks.seeds import seeded_globals
 from raytransfer.tasks.worlds import World, reset, step
 
 NO_ADVICE = np.zeros((0, 0), np.float32)
@@ -25,12 +27,14 @@ class Rule(NamedTuple):
     max_steps: int
     start_anywhere: bool = False
     """Start episodes in any state, where the world allows it."""
+    resume: bool = False
+    """Carry on the last remembered episode, which was cut short, in place of starting one."""
     random_ties: bool = True
     """Otherwise the first of the best actions is taken, as `argmax` does."""
     max_shortfall: float = math.inf
-    """An episode is cut short once its TD errors have summed to less than minus this..."""
+    """How far an episode's TD errors may sum below zero before it is cut short."""
     grace: float = 0.0
-    """...and it has then gone on for this multiple of the steps that it had taken."""
+    """It is cut only after going on for this multiple of the steps that it had taken by then."""
 
 
 class Experience(NamedTuple):
@@ -71,7 +75,8 @@ class Learner:
 
         Exploration is random, or with `advice` (a source's weights) follows it, as in Algorithm 2.
         """
-        loop = _run.py_func if isinstance(self.world, gym.Env) else _run
+        compiled = not isinstance(self.world, gym.Env)
+        loop = _run if compiled else _run.py_func
         advice = NO_ADVICE if advice is None else advice.copy()
         played = Episodes(*(np.zeros(episodes, kind) for kind in (float, np.int64, bool)))
         scratch = (
@@ -79,10 +84,11 @@ class Learner:
             *np.zeros((2, len(self.basis.waves.phases)), np.float32),
             np.zeros(len(self.weights), np.float32),
         )
-        count = loop(
-            *(self.world, self.basis.waves, self.weights, advice, self.rule, self.experience),
-            *(self.rng, played, step_limit, scratch),
-        )
+        with nullcontext() if compiled else seeded_globals(0):
+            count = loop(
+                *(self.world, self.basis.waves, self.weights, advice, self.rule, self.experience),
+                *(self.rng, played, step_limit, scratch),
+            )
         if not self.basis.tabular and not np.isfinite(self.weights).all():
             raise InputError("Q-learning diverged; lower its learning_rate or discount")
         return Episodes(*(column[:count].copy() for column in played))
@@ -100,6 +106,15 @@ def new_learner(
     weights = np.zeros((actions, basis.features), np.float32)
     experience = Experience.empty(remembered, basis.state_size)
     return Learner(world, basis, weights, rule, np.random.default_rng(seed), experience)
+
+
+def frozen_player(
+    world: World, basis: Basis, weights: np.ndarray, max_steps: int, seed: int
+) -> Learner:
+    """One that learns nothing and takes the `argmax` of `weights`, as a saved policy does."""
+    rule = Rule(0.0, 1.0, 0.0, max_steps, random_ties=False)
+    nothing = Experience.empty(0, basis.state_size)
+    return Learner(world, basis, weights, rule, np.random.default_rng(seed), nothing)
 
 
 @uncounted
@@ -163,7 +178,11 @@ def _run(
     state, before, features, features_before, values = scratch
     states, next_states, outcomes, added = experience
     for episode in range(len(returns)):
-        reset(world, state, rule.start_anywhere, rng)
+        if rule.resume:
+            for axis in range(len(state)):
+                state[axis] = next_states[(added[0] - 1) % len(outcomes), axis]
+        else:
+            reset(world, state, rule.start_anywhere, rng)
         encode(waves, state, features)
         shortfall, last_step = 0.0, rule.max_steps
         while steps[episode] < last_step:
