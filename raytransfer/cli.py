@@ -26,7 +26,8 @@ Overrides = Annotated[
 Address = Annotated[str | None, typer.Option(help="A Ray cluster: host:port, or auto.")]
 SavedRun = Annotated[str, typer.Argument(help="A run's folder, or a bundled source.")]
 AllowCode = Annotated[
-    bool, typer.Option("--allow-code", help="Call the functions that the run names. Trust it first.")
+    bool,
+    typer.Option("--allow-code", help="Call the functions that the run names. Trust it first."),
 ]
 
 
@@ -56,7 +57,7 @@ def _print_results(finished: "raytransfer.Run") -> None:
 
     overview = Overview([finished])
     page = write_report(overview, finished.default_report_folder())
-    print("\n".join(["", *overview.answer(), *verdict(finished.summary)]))
+    print("\n".join(["", *overview.answer(), *verdict(finished.summary), *overview.exceptions()]))
     if estimates := scores(finished.summary):
         print("\nMean return [95% interval]")
     for label, estimate in estimates.items():

@@ -1,6 +1,7 @@
 """Torch modules as NumPy arrays and NumPy functions."""
 
 from copy import deepcopy
+from functools import partial
 
 import numpy as np
 import torch

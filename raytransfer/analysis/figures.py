@@ -18,7 +18,7 @@ def figures(run: RunFolder) -> Iterator[Drawn]:
     """Of whatever the run has so far."""
     if "score_returns" in run.summary:
         caption = "Each episode's return, with the mean and its 95% interval."
-        yield "scores", "The best trial. " * run.is_sweep + caption, _scores(run)
+        yield "scores", f"The best trial. {caption}" if run.is_sweep else caption, _scores(run)
     if run.is_sweep:
         yield from sweep_figures(run)
         if run.config["experiment"] == "match" and "best_trial" in run.summary:
@@ -32,6 +32,10 @@ def figures(run: RunFolder) -> Iterator[Drawn]:
         curve = dqn.rename(columns={"running_return": "return", "env_steps": "environment steps"})
         figure = _curves(curve[["environment steps", "return"]])
         yield "training", "Mean return of the latest training episodes.", figure
+    summary = run.summary
+    # How a network trained says little if the policy does well without it.
+    if summary.get("kept", "trained") != "trained" and summary.get("matched"):
+        return
     if not (losses := run.metrics("correspondence")).empty:
         figure = _curves(losses.drop(columns="selection_score", errors="ignore"))
         yield "losses", "The terms of the correspondence loss, before their weights.", figure

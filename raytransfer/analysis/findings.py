@@ -3,23 +3,29 @@
 from collections.abc import Mapping
 from typing import Any
 
-from raytransfer.analysis.statistics import Estimate, resemblance_needed, return_text
+from raytransfer.analysis.diagnosis import transfer_findings
+from raytransfer.analysis.statistics import Estimate, return_text
+from raytransfer.config.schema import describe_task
 
 SCORES = {
     "source": {"score": "Trained agent", "random_score": "Random play"},
     "transfer": {
         "score": "With transfer",
         "start_score": "Before training the map",
-        "no_transfer_score": "Same agent, no transfer",
+        "no_transfer_score": "Unchanged agent",
         "random_score": "Random play",
+        "constant_score": "Best constant action",
         "source_score": "Agent on its own task",
+        "reference_score": "The same, in the target's units",
     },
     "finetune": {
         "score": "After training",
         "start_score": "Transferred, before training",
-        "no_transfer_score": "Source agent, no transfer",
+        "no_transfer_score": "Unchanged agent",
         "random_score": "Random play",
+        "constant_score": "Best constant action",
         "source_score": "Source agent on its own task",
+        "reference_score": "The same, in the target's units",
     },
 }
 
@@ -35,6 +41,26 @@ def scores(summary: Mapping[str, Any]) -> dict[str, Estimate]:
         for key, label in SCORES[summary["experiment"]].items()
         if key in summary
     }
+
+
+def title(config: Mapping[str, Any], summary: Mapping[str, Any]) -> str:
+    """A run's tasks."""
+    if config["experiment"] == "source":
+        return f"An agent for {_task_name(config.get('source', ''))}"
+    source = summary.get("chosen_source") or _task_name(config.get("source", ""))
+    targets = summary.get("targets", 1)
+    target = f"{targets:,} targets" if targets > 1 else _task_name(config.get("target", ""))
+    return f"From {source or 'the source'} to {target or 'the target'}"
+
+
+def _task_name(task: Any) -> str:
+    if isinstance(task, list):
+        names = list(dict.fromkeys(map(_task_name, task)))
+        return ", ".join(names) if len(names) <= 3 else f"{len(task):,} tasks"
+    if not isinstance(task, Mapping):
+        return str(task)
+    name = task.get("name") or task.get("env") or task.get("transitions", "")
+    return describe_task(name, task.get("env_kwargs", {}), task.get("variants", []))
 
 
 def verdict(summary: Mapping[str, Any]) -> list[str]:
@@ -53,40 +79,10 @@ def verdict(summary: Mapping[str, Any]) -> list[str]:
             f"Its environment model's mean error is {summary['dynamics_error']:.3g}, against "
             f"{summary['copy_last_frame_error']:.3g} for copying the last frame.",
         ]
-    lines = [_recovery(summary), *_choice(summary)]
-    if summary.get("diverged"):
-        lines.append("Training the map diverged; lower correspondence.learning_rate.")
-    if summary.get("kept") == "start":
-        lines.append("The starting map was kept: no trained one did clearly better.")
-    if (actions := summary.get("action_map", [])) != list(range(len(actions))):
-        lines.append(f"In order, the target's actions are the source's {actions}.")
+    lines = [*transfer_findings(summary), *_choice(summary)]
     if "goal" in summary:
         lines.append(f"Target steps to {summary['goal']:+g}: {_steps(summary['steps_to_goal'])}.")
     return lines
-
-
-def _recovery(summary: Mapping[str, Any]) -> str:
-    needed = resemblance_needed(summary)
-    if summary.get("resemblance", 1) < needed and summary["experiment"] == "transfer":
-        return (
-            "No correspondence was found: the target does not look like "
-            f"{'any' if 'ranking' in summary else 'the'} source (resemblance "
-            f"{summary['resemblance']:.2f}, below {needed}). Do not rely on the policy."
-        )
-    if "score" not in summary:
-        return (
-            f"A correspondence was found from {summary['target_steps']:,} recorded steps "
-            f"(resemblance {summary['resemblance']:.2f}). Without an env it has no score."
-        )
-    if summary["recovered"] is None:
-        return "No match is claimed: the source's own score is not clearly above random play here."
-    recovered = Estimate(summary["recovered"], *summary["recovered_interval"])
-    opening = "Transfer" if summary["matched"] else "No correspondence was found. The best map"
-    opening = "The trained agent" if summary["experiment"] == "finetune" else opening
-    return (
-        f"{opening} recovered {recovered:.0%} of the source's gain over random play, from "
-        f"{summary['target_steps']:,} target steps."
-    )
 
 
 def _choice(summary: Mapping[str, Any]) -> list[str]:
@@ -111,7 +107,8 @@ def _sweep_verdict(summary: Mapping[str, Any]) -> list[str]:
             f"{estimate} on seeds that had no part in choosing it."
         )
     if has_best and "recovered" in summary:
-        lines.append(f"{_recovery(summary)} Those are the steps of all trials on its target.")
+        lines += transfer_findings(summary)
+        lines.append("Target steps are those of all trials on its target.")
     lines += [
         f"Target steps to {point['goal']:+g} for {point['label']}: "
         f"{'; '.join(map(_steps, point['steps_to_goal']))}."

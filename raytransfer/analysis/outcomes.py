@@ -11,6 +11,7 @@ import pandas as pd
 
 from raytransfer.analysis.comparison import SETTING, WITHOUT_TRANSFER, independent_unit
 from raytransfer.analysis.metrics import Curve
+from raytransfer.config.schema import describe_task
 from raytransfer.runs.folder import Row, RunFolder
 
 NO_TRANSFER = "no transfer"
@@ -44,6 +45,8 @@ class Outcomes:
     pairs: list[Pair] = field(default_factory=list)
     jumpstarts: list[Row] = field(default_factory=list)
     """Of transfers that have no run from scratch to pair with."""
+    verdicts: dict[str, list[str]] = field(default_factory=dict)
+    """Of each target's runs."""
 
 
 @dataclass
@@ -104,7 +107,8 @@ def gather(
             _add_match(found, best, prefix)
     scratch: dict[str, list[_Trial]] = defaultdict(list)
     for trial in trials:
-        scratch[trial.task] += [trial] * trial.from_scratch
+        if trial.from_scratch:
+            scratch[trial.task].append(trial)
     task_names: dict[str, str] = {}
     for trial in trials:
         if trial.row["experiment"] != "source":
@@ -115,8 +119,11 @@ def gather(
 
 def _add_trial(found: Outcomes, trial: _Trial, task: str, scratch: list[_Trial]) -> None:
     row = trial.row
+    # A format 1 run says only whether it matched.
+    verdict = row.get("verdict", "helped" if row.get("matched") else "failed")
+    found.verdicts.setdefault(task, []).append(verdict)
     if "recovered" in row:
-        gap = row["source_score"] - row["random_score"]
+        gap = row.get("reference_score", row["source_score"]) - row["random_score"]
         baseline = (trial.untrained - row["random_score"]) / gap
         found.results.append(Result(RECOVERED, trial.method, task, row["recovered"], baseline))
     if trial.from_scratch:
@@ -143,17 +150,25 @@ def _trials(run: RunFolder, table: pd.DataFrame, prefix: str) -> Iterator[_Trial
     cases, swept = run.config.get("cases", {}), list(run.config.get("sweep", ()))
     case_keys = {key for changes in cases.values() for key in changes}
     method_keys = [key for key in swept if not key.startswith(NOT_A_METHOD)]
-    method_keys += ["case"] * any(not key.startswith(NOT_A_METHOD) for key in case_keys)
+    if any(not key.startswith(NOT_A_METHOD) for key in case_keys):
+        method_keys.append("case")
     task_keys = [key for key in swept if key.startswith("target")]
-    task_keys += ["case"] * any(key.startswith("target") for key in case_keys)
+    if any(key.startswith("target") for key in case_keys):
+        task_keys.append("case")
     if len({_task(row) for row in rows}) == 1:
         # On one task, sources are rivals.
-        method_keys = [*["case"] * bool(cases), *(key for key in swept if key != "seed")]
+        method_keys = (["case"] if cases else []) + [key for key in swept if key != "seed"]
     for row in rows:
         parts = [prefix, *(_named(row, key) for key in method_keys)]
         method = ", ".join(filter(None, parts)) or row["experiment"]
-        task = ", ".join(_named(row, key) for key in task_keys) or row.get("target.env", "")
+        task = ", ".join(_named(row, key) for key in task_keys) or _target_name(row)
         yield _Trial(run, row, method, task)
+
+
+def _target_name(row: Row) -> str:
+    prefix = "target.env_kwargs."
+    kwargs = {key.removeprefix(prefix): row[key] for key in row if key.startswith(prefix)}
+    return describe_task(row.get("target.env", ""), kwargs, row.get("target.variants", []))
 
 
 def _named(row: Row, key: str) -> str:

@@ -14,6 +14,7 @@ from raytransfer.runs.folder import RunFolder
 
 MOST_METHODS = 30
 MOST_LINES = 3
+EXCEPTIONS = {"failed": "Transfer failed on", "unchanged": "No map beat the unchanged agent on"}
 GAINS = ("jumpstart", "asymptotic_gain", "area_gain")
 STEPS = ("steps_to_threshold", "steps_with_source", "steps_without")
 
@@ -74,6 +75,27 @@ class Overview:
             line = f"Target steps to a return of {return_text(own['threshold'].median())}: {steps}"
             return [*lines[:MOST_LINES], f"{line} with {method}, and {without} from scratch."]
         return lines[:MOST_LINES]
+
+    def exceptions(self) -> list[str]:
+        """Each target on which a run failed or left the agent unchanged. A mean would hide them."""
+        if len(self.runs) == 1 and not self.runs[0].is_sweep:
+            return []
+        lines = []
+        for verdict, opening in EXCEPTIONS.items():
+            names = [
+                f"{task} ({found.count(verdict)} of {len(found)} runs)" if found[1:] else task
+                for task, found in self.outcomes.verdicts.items()
+                if verdict in found
+            ]
+            if names:
+                lines.append(f"{opening}: {'; '.join(names)}.")
+        broken = [
+            label
+            for trials in self._trials
+            if "status" in trials
+            for label in trials["label"][trials["status"].isin(["failed", "diverged"])].unique()
+        ]
+        return [*lines, f"Ended in an error: {'; '.join(broken)}."] if broken else lines
 
     def readable_tables(self) -> dict[str, pd.DataFrame]:
         """By their captions, as text."""

@@ -17,10 +17,12 @@ Groups = Mapping[str, Sequence[RunFolder]]
 
 def training_figures(groups: Groups) -> Iterator[Drawn]:
     if rounds := _tables(groups, "correspondence", "selection_score"):
-        caption = "Mean return in rounds of target games, by seed; random play is dotted"
+        caption = "Mean return in rounds of target episodes, by seed; random play is dotted"
         yield "rounds", f"{caption} (the paper's figures 3 and 5).", _rounds(rounds)
     if games := _tables(dict(list(groups.items())[:MOST_LINES]), "games", "return"):
-        caption = f"Mean return of the last {GAMES_AVERAGED} training games; a line for each seed"
+        caption = (
+            f"Mean return of the last {GAMES_AVERAGED} training episodes; a line for each seed"
+        )
         yield "games", f"{caption} (the paper's figures 4 and 7).", _games(games)
 
 
@@ -92,7 +94,7 @@ def _games(games: dict[str, list[pd.DataFrame]]) -> Figure:
             (lines[label],) = by_game.plot(np.arange(len(table)) + 1, means, **style)
             steps = (table.attrs["mapping_steps"] or 0) + table["env_steps"]
             by_step.plot(steps / 1000, means, **style)
-    by_game.set(xlabel="games", ylabel="return")
+    by_game.set(xlabel="episodes", ylabel="return")
     by_step.set(xlabel="thousand steps on this task")
     if len(lines) > 1:
         names = [wrapped(label, 45) for label in lines]

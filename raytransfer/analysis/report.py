@@ -11,8 +11,9 @@ import yaml
 from jinja2 import Environment, PackageLoader
 
 from raytransfer.analysis.animation import episode_gif
+from raytransfer.analysis.diagnosis_figures import diagnosis_figures
 from raytransfer.analysis.figures import figures
-from raytransfer.analysis.findings import scores, verdict
+from raytransfer.analysis.findings import scores, title, verdict
 from raytransfer.analysis.overview import Overview
 from raytransfer.analysis.overview_figures import overview_figures
 from raytransfer.analysis.style import SETTINGS, Drawn
@@ -30,21 +31,23 @@ def write_report(overview: Overview, out: Place) -> Place:
         files.add_table(name, table)
     with matplotlib.rc_context(SETTINGS):  # type: ignore[arg-type]
         whole: Part = {
-            "name": f"{len(runs)} runs",
+            "title": f"{len(runs)} runs",
             "verdict": overview.answer(),
             "tables": overview.readable_tables(),
             "images": _images(overview_figures(overview), files, ""),
         }
         sections = [
-            _section(run, name, files, f"{number}-" * several)
+            _section(run, name, files, f"{number}-" if several else "")
             for number, (run, name) in enumerate(zip(runs, overview.names, strict=True), start=1)
         ]
     if several:
+        whole["verdict"] += overview.exceptions()
         sections.insert(0, whole)
     else:
         (only,) = sections
         for key in ("verdict", "images"):
             only[key] = whole[key] + only[key]
+        only["verdict"] += overview.exceptions()
         only["tables"] = {**whole["tables"], **only["tables"]}
     templates = Environment(loader=PackageLoader("raytransfer", "analysis"), autoescape=True)
     return files.save(templates.get_template("report.html").render(sections=sections))
@@ -52,8 +55,9 @@ def write_report(overview: Overview, out: Place) -> Place:
 
 def _section(run: RunFolder, name: str, files: ReportFiles, prefix: str) -> Part:
     summary, images, tables = run.summary, _images(figures(run), files, prefix), {}
+    diagnosis = _images(diagnosis_figures(run), files, prefix)
     if run.has("episode.npz"):
-        caption = "The end of one game on the target, and what the source agent is shown."
+        caption = "The end of one episode on the target, and what the source agent is shown."
         gif = episode_gif(run.read_arrays("episode"))
         files.add(f"{prefix}episode.gif", gif)
         images.append({"caption": caption, "url": _url("gif", gif)})
@@ -70,7 +74,9 @@ def _section(run: RunFolder, name: str, files: ReportFiles, prefix: str) -> Part
         tables["The sources, best first"] = _readable(ranking)
     return {
         "name": name,
+        "title": title(run.config, summary),
         "verdict": verdict(summary),
+        "diagnosis": diagnosis,
         "tables": tables,
         "images": images,
         "config": yaml.safe_dump(run.config, sort_keys=False, allow_unicode=True),

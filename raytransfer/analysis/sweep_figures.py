@@ -21,7 +21,7 @@ def sweep_figures(sweep: RunFolder) -> Iterator[Drawn]:
     if "score" not in trials:
         return
     trials = trials.dropna(subset="score")
-    keys = [*["case"] * bool(sweep.config["cases"]), *sweep.config["sweep"]]
+    keys = (["case"] if sweep.config["cases"] else []) + list(sweep.config["sweep"])
     # The paper's baselines, then the best.
     ranked = trials.groupby("label")["score"].mean().sort_values(ascending=False).index.tolist()
     baselines = [label for label in trials["label"].unique() if label.endswith("GAN)")][:3]

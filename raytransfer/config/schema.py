@@ -1,6 +1,6 @@
 """Every key of an experiment, with its default and its limits."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import is_dataclass, replace
 from typing import Annotated, Any, Literal, TypeVar, get_type_hints
 
@@ -403,3 +403,9 @@ def overridden(settings: T, changes: Mapping[str, Any], key: str) -> T:
         except ValidationError as error:
             raise InputError(f"{key}.{name}: {error.errors()[0]['msg']}, not {value!r}") from None
     return replace(settings, **values)  # type: ignore[type-var]
+
+
+def describe_task(env: str, env_kwargs: Mapping[str, Any], variants: Sequence[Any]) -> str:
+    details = [f"{name}={value}" for name, value in sorted(env_kwargs.items())]
+    details += [f"{name} {value}" for variant in variants for name, value in variant.items()]
+    return env + (f" ({', '.join(details)})" if details else "")

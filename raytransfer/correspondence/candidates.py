@@ -77,11 +77,13 @@ def select_map(
         verdict,
         {name: returns for name, returns in race.returns.items() if returns},
         winner.update,
-        _diagnosis(shown, method, problem),
+        _diagnosis(shown, method, problem, target.layout.colours),
     )
 
 
-def _maps(method: Method, start: Start, trained: Trained, problem: Problem) -> dict[str, _Candidate]:
+def _maps(
+    method: Method, start: Start, trained: Trained, problem: Problem
+) -> dict[str, _Candidate]:
     """The method's finalists: its start, then its trained maps, the latest first."""
     maps = {"start": _Candidate(start.pair, "start")} if method.plays_untrained else {}
     for update in sorted(trained.maps, reverse=True):
@@ -190,7 +192,13 @@ class _Contest:
         values = self._policy(leader.pair.with_actions(None))
         seed = derive_seed(self._seed, "equivalent actions")
         found = settle_equivalents(
-            self._target, values, leader.match, budget, seed, self._settings.actions, self._agent.gives_values
+            self._target,
+            values,
+            leader.match,
+            budget,
+            seed,
+            self._settings.actions,
+            self._agent.gives_values,
         )
         if found != leader.match.action_map:
             settled = _with_actions(leader, leader.match._replace(action_map=found))
@@ -198,10 +206,11 @@ class _Contest:
         return has_won
 
 
-def _diagnosis(pair: Correspondence, method: Method, problem: Problem) -> Diagnosis:
+def _diagnosis(pair: Correspondence, method: Method, problem: Problem, colours: int) -> Diagnosis:
     changes, arrays = method.diagnose(pair, problem) if pair.maps_states else ([], {})
     if pair.action_map:
         changes = [*changes, *pair.action_map.describe(problem.agent.actions)]
     if problem.random.target.pixels:
-        arrays = arrays | example_frames(pair, problem.random)
+        examples = example_frames(pair, problem.random)
+        arrays = arrays | {name: state[-colours:] for name, state in examples.items()}
     return Diagnosis(changes, arrays)

@@ -11,7 +11,6 @@ import gymnasium as gym
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from raytransfer.correspondence.adapted import AdaptedAgent
 from raytransfer.errors import InputError
@@ -61,7 +60,9 @@ def _as_onnx(program: torch.export.ExportedProgram, inputs: int) -> bytes:
     # It lists every torchvision operator that it cannot find.
     logging.getLogger("torch.onnx._internal.exporter._registration").setLevel(logging.ERROR)
     with redirect_stdout(StringIO()):
-        converted = torch.onnx.export(program, input_names=names, output_names=["actions", "values"])
+        converted = torch.onnx.export(
+            program, input_names=names, output_names=["actions", "values"]
+        )
     assert converted
     return converted.model_proto.SerializeToString()
 
@@ -76,7 +77,9 @@ def _states(spaces: TaskSpaces, observations: tuple[Tensor, ...]) -> Tensor:
     if layout.pixels:
         low, high = layout.pixel_range
         states = ((states - low) * (255 / (high - low))).round().clamp(0, 255)
-        states = states.movedim(states.ndim - 1, states.ndim - 3) if layout.channels_last else states
+        states = (
+            states.movedim(states.ndim - 1, states.ndim - 3) if layout.channels_last else states
+        )
     return states.reshape(-1, *layout.state_shape)
 
 
@@ -87,6 +90,8 @@ def _flat(space: gym.Space, batch: Tensor) -> Tensor:
     columns = batch.reshape(batch.shape[0], -1).unbind(dim=1)
     one_hot = [
         column[:, None] == torch.arange(start, start + count)
-        for column, start, count in zip(columns, np.ravel(space.start).tolist(), counts, strict=True)
+        for column, start, count in zip(
+            columns, np.ravel(space.start).tolist(), counts, strict=True
+        )
     ]
     return torch.cat(one_hot, dim=1).float()

@@ -10,7 +10,7 @@ from torch import nn
 from raytransfer.catalogue import GENERATORS, OTHER_GENERATORS, find
 from raytransfer.correspondence.actions.map import ActionMap, MappedPreferences
 from raytransfer.correspondence.gan.rotation import STARTS, Rotation
-from raytransfer.correspondence.generators import Acting, Generator
+from raytransfer.correspondence.generators import Acting, Generator, Identity
 from raytransfer.errors import InputError
 from raytransfer.tasks.memory import Memory
 

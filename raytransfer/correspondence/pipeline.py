@@ -10,7 +10,7 @@ from raytransfer.config.schema import EvaluationConfig
 from raytransfer.correspondence.actions.effects import match_actions
 from raytransfer.correspondence.candidates import Selection, select_map
 from raytransfer.correspondence.method import Method, Start
-from raytransfer.correspondence.problem import Problem, RandomPlay, SourceData
+from raytransfer.correspondence.problem import Problem, SourceData
 from raytransfer.correspondence.selection import Race
 from raytransfer.correspondence.training import Trained, Trainer, TrainingLoop, train_here
 from raytransfer.progress import Progress
@@ -97,7 +97,9 @@ class Pipeline:
     def select(self, start: Start, trained: Trained, problem: Problem) -> Selection:
         with self.progress.stage("Choosing the map to keep"):
             seed = derive_seed(self.seed, "selection")
-            return select_map(self.method, start, trained, problem, self.target, self._steps_left, seed)
+            return select_map(
+                self.method, start, trained, problem, self.target, self._steps_left, seed
+            )
 
     @property
     def _steps_left(self) -> int:

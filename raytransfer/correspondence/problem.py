@@ -7,6 +7,7 @@ import gymnasium as gym
 
 from raytransfer.agents.agent import Agent
 from raytransfer.correspondence.dynamics import Dynamics
+from raytransfer.tasks.environments import Task
 from raytransfer.tasks.memory import Memory
 
 
@@ -58,7 +59,9 @@ class SourceData:
     def facing(self, target_memory: Memory, actions: gym.spaces.Discrete) -> "Problem":
         """The problem of mapping a target with these actions, whose random play this is."""
         own_actions = self.agent.action_space
-        random = RandomPlay(self.random_memory, target_memory.without_flashes(), own_actions, actions)
+        random = RandomPlay(
+            self.random_memory, target_memory.without_flashes(), own_actions, actions
+        )
         return Problem(self.agent, self.dynamics, self.agent_memory, random)
 
 

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from raytransfer.tasks.memory import Memory
+
 # Rewards that never repeat give only a rough ratio, so one nearer to 1 than this is taken for 1.
 CLEAR_RATIO = 1.5
 LEAST_REPEATS = 3
@@ -9,7 +11,7 @@ MOST_LEVELS = 20
 
 
 def reward_scale(agent_memory: Memory, random_memory: Memory, target: np.ndarray) -> float | None:
-    """The factor from the rewards in a source's memories to the `target` ones; None if unrelated."""
+    """The factor from a source's rewards to the `target` ones; None if they are unrelated."""
     own, seen = _levels(np.r_[agent_memory.rewards, random_memory.rewards]), _levels(target)
     if not (own.size and seen.size):
         return _ratio_of_sizes(random_memory.rewards, target)

@@ -103,7 +103,9 @@ class Race:
         returns, baselines = self.returns[name], self.baselines
         if len(returns) < self.settings.least_episodes or not self._source_gap():
             return False
-        surely = np.mean(returns) - self.settings.clear_gain * standard_error(returns, self._spread())
+        surely = np.mean(returns) - self.settings.clear_gain * standard_error(
+            returns, self._spread()
+        )
         return bool(surely - np.mean(baselines.random) >= self.settings.good_enough * self._gap())
 
     def verdict(self, name: str, unchanged: str | None) -> dict[str, Any]:
@@ -134,7 +136,7 @@ class Race:
         return min(close, key=lambda name: (len(self.returns[name]), -np.mean(self.returns[name])))
 
     def _may_be_good_enough(self, name: str) -> bool:
-        """Confirming a policy that has matched the source so far costs less than trying the rest."""
+        """Confirming a policy that has matched the source costs less than trying the rest."""
         returns, gap = self.returns[name], self._source_gap()
         if not gap or len(returns) > self.settings.least_episodes:
             return False

@@ -100,7 +100,9 @@ class TrainingLoop:
             if not leads or order is Order.PAUSE:
                 return Trained(order=order)
             maps = self._candidates(learner, progress, diverged)
-            return Trained(maps, rows, self._gallery(progress), progress.play_steps, diverged, order)
+            return Trained(
+                maps, rows, self._gallery(progress), progress.play_steps, diverged, order
+            )
 
     def _resume(self, learner: Learner) -> tuple[_Progress, list[Row]]:
         if not self.checkpoints:

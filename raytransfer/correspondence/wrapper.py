@@ -1,5 +1,6 @@
 """A map as a Gymnasium wrapper."""
 
+from copy import deepcopy
 from typing import Any, SupportsFloat
 
 import gymnasium as gym

@@ -8,8 +8,9 @@ from ray import tune
 
 from raytransfer.distributed.cluster import capacity
 from raytransfer.distributed.failures import Watch, result, submit
+from raytransfer.distributed.internals import in_worker
 from raytransfer.distributed.relay import relay
-from raytransfer.distributed.runtime import in_worker, node_name
+from raytransfer.distributed.runtime import node_name
 from raytransfer.distributed.storage import RETRIES, ray_storage
 from raytransfer.runs.storage import Place
 from raytransfer.tasks.watchdog import EnvironmentFailedError

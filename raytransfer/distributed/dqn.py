@@ -20,8 +20,9 @@ from raytransfer.agents.dqn.replay import ReplayBuffer
 from raytransfer.agents.modules import to_arrays
 from raytransfer.config.schema import DQNConfig
 from raytransfer.distributed.failures import Watch
+from raytransfer.distributed.internals import in_worker
 from raytransfer.distributed.rllib_parts import Fragment, MemoryRunner, QLearner, QModule
-from raytransfer.distributed.runtime import has_gpu, in_worker
+from raytransfer.distributed.runtime import has_gpu
 from raytransfer.distributed.storage import RETRIES
 from raytransfer.errors import DivergedError
 from raytransfer.hardware import keep_freed_memory

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import ray
 
 from raytransfer.distributed.cluster import capacity
-from raytransfer.distributed.runtime import in_worker
+from raytransfer.distributed.internals import in_worker
 from raytransfer.runs.checkpoints import CHECKPOINTS
 
 if TYPE_CHECKING:

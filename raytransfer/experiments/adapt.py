@@ -103,7 +103,9 @@ def adapt(
         else:
             task = stack.enter_context(as_task(source_env))
             is_file = isinstance(agent, str | Path)
-            player = import_agent(str(agent), task, allow_pickle) if is_file else as_agent(agent, task)
+            player = (
+                import_agent(str(agent), task, allow_pickle) if is_file else as_agent(agent, task)
+            )
             name = str(agent) if is_file else type(agent).__name__
             named = {"env": task.config.env, "q": name}
         keys = {

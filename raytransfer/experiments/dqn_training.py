@@ -2,14 +2,15 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from raytransfer.agents.dqn.network import QNetwork
+from raytransfer.agents.evaluation import Evaluation
 from raytransfer.agents.saved import save_module
-from raytransfer.analysis.statistics import return_text
+from raytransfer.analysis.statistics import gain_in_errors, return_text
 from raytransfer.config.schema import DQNConfig, Experiment
 from raytransfer.distributed.dqn import FlatDQN, build_dqn
 from raytransfer.experiments.jobs import Job

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from raytransfer.experiments.checks import Plan
 from raytransfer.experiments.jobs import Job
 from raytransfer.experiments.plans import SourcePlan, TransferPlan
-from raytransfer.experiments.sweep.plan import SweepPlan, TrialPlan
-from raytransfer.progress import Progress
-from raytransfer.runs.checkpoints import PAUSE
+from raytransfer.experiments.source import run_source
+from raytransfer.experiments.sweep.plan import TrialPlan
+from raytransfer.experiments.transfer.run import keep_agent, run_transfer
 from raytransfer.runs.folder import RunFolder
-from raytransfer.sources.library import PackedSource, Source
+from raytransfer.sources.library import PackedSource
+from raytransfer.sources.source import Source
 
 
 def prepare(plan: TrialPlan, job: Job) -> Any:

@@ -1,7 +1,7 @@
 """`experiment: finetune`: DQN goes on learning the target through the frozen correspondence."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -11,9 +11,10 @@ from raytransfer.agents.dqn.network import QNetwork
 from raytransfer.agents.modules import as_policy
 from raytransfer.agents.saved import load_agent, save_agent
 from raytransfer.config.schema import FinetuneConfig
+from raytransfer.correspondence.candidates import UNCHANGED
 from raytransfer.correspondence.generators import Acting
 from raytransfer.correspondence.pair import Correspondence
-from raytransfer.correspondence.problem import TaskShape
+from raytransfer.correspondence.pipeline import gather_memory
 from raytransfer.correspondence.rewards import reward_scale
 from raytransfer.distributed.dqn import FlatDQN
 from raytransfer.experiments.dqn_training import DQNTraining
@@ -79,7 +80,9 @@ def run_finetune(plan: TransferPlan, settings: FinetuneConfig, source: Source, j
 def _transferred(plan: TransferPlan, source: Source, job: Job, scoring: Scoring) -> _Start:
     def transfer() -> dict[str, Any]:
         selection, score = confirmed_map(plan, source, job, scoring)
-        return score_entries("start_score", score.returns) | {"mapping_steps": selection.target_steps}
+        return score_entries("start_score", score.returns) | {
+            "mapping_steps": selection.target_steps
+        }
 
     results, selection = job.stage("transferred", transfer), load_selection(job.folder)
     task, network, pair = plan.target, cast(QNetwork, source.agent), selection.pair

@@ -7,10 +7,14 @@ from tempfile import TemporaryDirectory
 
 from raytransfer.config.files import ConfigLike
 from raytransfer.experiments.checks import Plan, check_locally, cluster_address, written
+from raytransfer.experiments.execution import learn, prepare
 from raytransfer.experiments.inputs import fingerprints
+from raytransfer.experiments.jobs import Job
 from raytransfer.experiments.results import Run
+from raytransfer.experiments.sweep.plan import SweepPlan
 from raytransfer.hardware import keep_freed_memory, torch_threads
 from raytransfer.progress import Progress
+from raytransfer.runs.checkpoints import PAUSE
 from raytransfer.runs.claims import LOG, claim
 from raytransfer.runs.folder import RunFolder
 from raytransfer.runs.storage import write_atomically

@@ -3,16 +3,12 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from pydantic import BaseModel
-
 from raytransfer.agents.agent import Agent
-from raytransfer.agents.importers.imported import ImportedAgent
-from raytransfer.agents.saved import load_agent
+from raytransfer.agents.saved import agent_spaces
 from raytransfer.config.schema import (
     ATARI_DQN_DEFAULTS,
     TRANSFERRED_DQN_DEFAULTS,
     VECTOR_DQN_DEFAULTS,
-    CorrespondenceConfig,
     DQNConfig,
     Experiment,
     FinetuneConfig,
@@ -22,16 +18,18 @@ from raytransfer.config.schema import (
     TargetConfig,
     TargetExperiment,
     TaskConfig,
+    with_defaults,
 )
-from raytransfer.correspondence.frames.method import WARP_DEFAULTS
-from raytransfer.correspondence.gan.method import FROM_LOSS_DEFAULTS
-from raytransfer.correspondence.pair import find_generator
-from raytransfer.correspondence.vectors.method import VECTOR_MAP_DEFAULTS
+from raytransfer.correspondence.methods import find_method
+from raytransfer.correspondence.problem import TaskShape
 from raytransfer.errors import InputError
 from raytransfer.experiments.agent_files import import_agent
 from raytransfer.experiments.plans import SourcePlan, TransferPlan, check_memory, replay_bytes
 from raytransfer.runs.folder import RunFolder
-from raytransfer.sources.library import Source, find_source
+from raytransfer.runs.trust import Trust
+from raytransfer.sources.library import find_source
+from raytransfer.sources.ranking import shape_of
+from raytransfer.sources.source import load_task_data
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.recorded import RecordedTask, recorded_memory
 
@@ -86,7 +84,9 @@ class Planner:
         known = dict(self._know(each, first) for each in listed)
         if len(known) < len(listed):
             raise InputError("source lists the same source twice")
-        reasons = {name: method.why_unfit(each.shape, TaskShape.of(target)) for name, each in known.items()}
+        reasons = {
+            name: method.why_unfit(each.shape, TaskShape.of(target)) for name, each in known.items()
+        }
         unfit = {name: reason for name, reason in reasons.items() if reason}
         if len(unfit) == len(known):
             raise InputError("; ".join(dict.fromkeys(unfit.values())))

@@ -8,6 +8,7 @@ from raytransfer.agents.agent import Agent
 from raytransfer.agents.dqn.network import QNetwork
 from raytransfer.config.schema import DQNConfig, FinetuneConfig, SourceExperiment, TargetExperiment
 from raytransfer.config.sweeps import Needs
+from raytransfer.correspondence.method import Method
 from raytransfer.errors import InputError
 from raytransfer.runs.folder import RunFolder
 from raytransfer.tasks.environments import Task
@@ -118,7 +119,11 @@ class TransferPlan:
             recorded = self.config.target.transitions
             steps = self.selection_steps + (0 if recorded else settings.memory_steps)
             origin = f"{recorded} and " if recorded else ""
-            rounds = f", and episodes every {settings.play_every:,} updates" if settings.play_every else ""
+            rounds = (
+                f", and episodes every {settings.play_every:,} updates"
+                if settings.play_every
+                else ""
+            )
             lines += [
                 f"1 trial: transfer {name} to {self.target} from {origin}up to {steps:,} target "
                 f"steps{rounds}",

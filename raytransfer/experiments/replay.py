@@ -1,6 +1,7 @@
 """Acting with a source, transfer or finetune run."""
 
-from contextlib import closing, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from torch import nn
 
 from raytransfer.agents.agent import Agent
-from raytransfer.agents.saved import load_agent
+from raytransfer.agents.saved import agent_spaces, load_agent
 from raytransfer.analysis.statistics import Estimate, mean_interval
 from raytransfer.config.schema import EvaluationConfig
 from raytransfer.correspondence.adapted import AdaptedAgent
@@ -28,7 +29,13 @@ from raytransfer.tasks.given import EnvLike, as_env, as_task
 from raytransfer.tasks.observations import Layout, TaskSpaces
 from raytransfer.tasks.rollouts import play
 from raytransfer.tasks.seeds import derive_seed
-from raytransfer.tasks.stored import named_task, plain_spaces, played_spaces, played_task, saved_spaces
+from raytransfer.tasks.stored import (
+    named_task,
+    plain_spaces,
+    played_spaces,
+    played_task,
+    saved_spaces,
+)
 
 
 class Replay:

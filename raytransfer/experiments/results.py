@@ -1,7 +1,6 @@
 """A run, with its policy. Needs no Ray."""
 
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import TYPE_CHECKING, Any, cast
@@ -10,8 +9,10 @@ import numpy as np
 
 from raytransfer.errors import InputError
 from raytransfer.runs.bundled import bundled_sources
+from raytransfer.runs.claims import new_manifest
 from raytransfer.runs.folder import RunFolder
-from raytransfer.runs.storage import Place, place
+from raytransfer.runs.storage import Place, place, write_atomically
+from raytransfer.runs.trust import Trust
 
 if TYPE_CHECKING:
     import gymnasium as gym
@@ -98,7 +99,7 @@ class Run(RunFolder):
         return result_grid(self.path)
 
     def report(self, out: str | Path | None = None) -> Place:
-        """Write figures, tables and one HTML page, by default in the run, and give the page's path."""
+        """Write figures, tables and an HTML page, by default in the run, and give its path."""
         return report([self], out)
 
     def default_report_folder(self) -> Place:

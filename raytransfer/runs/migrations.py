@@ -2,6 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
+from raytransfer.runs.folder import RunFolder
+
 
 def correspondence_arguments(stored: dict[str, Any]) -> dict[str, Any]:
     """The arguments that build a stored map, in today's names."""

@@ -1,18 +1,10 @@
 """Finished source runs: the bundled ones, and the user's."""
 
-import hashlib
-from dataclasses import dataclass
-from typing import Any
-
-from raytransfer.agents.agent import Agent
-from raytransfer.agents.modules import to_arrays
-from raytransfer.agents.saved import load_agent, load_memory, load_module
-from raytransfer.correspondence.dynamics import Dynamics
 from raytransfer.errors import InputError, suggest
 from raytransfer.runs.bundled import bundled_sources
 from raytransfer.runs.folder import RunFolder
 from raytransfer.runs.storage import place
-from raytransfer.tasks.memory import Memory
+from raytransfer.runs.trust import Trust
 
 FILES = ("summary.json", "q.safetensors", "dynamics.safetensors", "memory.npz", "random_memory.npz")
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from raytransfer.agents.agent import Agent
-from raytransfer.agents.modules import as_policy
+from raytransfer.agents.modules import as_policy, to_arrays
 from raytransfer.agents.saved import load_agent, load_memory, load_module
 from raytransfer.config.schema import Experiment
 from raytransfer.correspondence.dynamics import (
@@ -50,7 +50,10 @@ class Source(SourceData):
     def refuse_if_changed(self, folder: RunFolder, key: str) -> None:
         """Results from before and after a source was retrained must not mix in `folder`."""
         weights = b"".join(each.tobytes() for each in to_arrays(self.agent).values())
-        digest, known = hashlib.sha256(weights).hexdigest(), folder.summary.get("source_digests", {})
+        digest, known = (
+            hashlib.sha256(weights).hexdigest(),
+            folder.summary.get("source_digests", {}),
+        )
         if known.setdefault(key, digest) != digest:
             raise InputError(f"the source has changed since {folder.path} began; use a new folder")
         folder.update_summary({"source_digests": known})

@@ -13,11 +13,11 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from pydantic import ValidationError
 
-from raytransfer.config.schema import TaskConfig
+from raytransfer.config.schema import TaskConfig, describe_task
 from raytransfer.errors import InputError
 from raytransfer.tasks.atari import SINGLE_GAME_KEYS, Emulators, single_game
 from raytransfer.tasks.copies import Copies, sample_observations
-from raytransfer.tasks.observations import Layout
+from raytransfer.tasks.observations import Layout, TaskSpaces
 from raytransfer.tasks.seeds import seeded_globals
 from raytransfer.tasks.variants.chain import Chain
 
@@ -53,9 +53,7 @@ class Task:
         """Taken so far by environments made from this object. All steps are counted here."""
 
     def __str__(self) -> str:
-        details = [f"{name}={value}" for name, value in sorted(self.config.env_kwargs.items())]
-        details += [f"{name} {value}" for v in self.config.variants for name, value in v.items()]
-        return self.config.env + (f" ({', '.join(details)})" if details else "")
+        return describe_task(self.config.env, self.config.env_kwargs, self.config.variants)
 
     @property
     def actions(self) -> int:

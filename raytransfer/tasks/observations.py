@@ -3,9 +3,9 @@
 Pixels become uint8 (planes, height, width); anything else becomes float32 (1, features).
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -13,7 +13,7 @@ from gymnasium.vector.utils import batch_space, iterate
 from numpy.typing import ArrayLike
 
 from raytransfer.errors import InputError
-from raytransfer.tasks.spaces import leaves
+from raytransfer.tasks.spaces import flatten, from_json, leaves, nearest_member, to_json
 
 # Smaller grids are too small for the convolutions, and are read as vectors.
 MIN_FRAME_SIDE = 20
@@ -123,7 +123,9 @@ class TaskSpaces(NamedTuple):
         try:
             flat = [flatten(self.observations, each) for each in observations]
         except (KeyError, TypeError, ValueError, IndexError) as error:
-            raise InputError(f"give a batch of observations of {self.observations}: {error}") from None
+            raise InputError(
+                f"give a batch of observations of {self.observations}: {error}"
+            ) from None
         return self.layout.states(flat)
 
     def observation(self, state: np.ndarray) -> Any:

@@ -31,7 +31,7 @@ def saved_spaces(folder: RunFolder, side: str) -> TaskSpaces | None:
 
 
 def played_spaces(folder: RunFolder, actions: int) -> TaskSpaces:
-    """Of the task that the run plays. A format 1 run's are its environment's, if that can be made."""
+    """Of the task that the run plays. A format 1 run's are found by making its environment."""
     if spaces := saved_spaces(folder, "played"):
         return spaces
     layout = Layout(**folder.summary["observations"])

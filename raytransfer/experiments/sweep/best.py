@@ -14,7 +14,15 @@ from raytransfer.experiments.transfer.artifacts import target_memory
 from raytransfer.experiments.transfer.run import save_episode
 from raytransfer.tasks.seeds import derive_seed
 
-INHERITED = ("env_steps", "resemblance", "chosen_source", "action_map", "reward_scale", "kept", "changes")
+INHERITED = (
+    "env_steps",
+    "resemblance",
+    "chosen_source",
+    "action_map",
+    "reward_scale",
+    "kept",
+    "changes",
+)
 
 
 def score_best(plan: SweepPlan, table: SweepTable, job: Job) -> dict[str, Any]:

@@ -110,7 +110,7 @@ class _Observer:
     def died(self, number: int, error: str | None) -> None:
         if self._needs[number].train_workers:
             from raytransfer.distributed.train import release_workers
-            from raytransfer.experiments.mapping import TRAIN_RECORDS
+            from raytransfer.distributed.work import TRAIN_RECORDS
 
             release_workers(self._folder.path / trial_name(number) / TRAIN_RECORDS)
         if error:

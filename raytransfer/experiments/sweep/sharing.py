@@ -7,16 +7,16 @@ from typing import Any
 from raytransfer.distributed.cluster import capacity
 from raytransfer.distributed.sweep import stored
 from raytransfer.experiments.execution import load_sources, prepare
-from raytransfer.experiments.groundwork import (
+from raytransfer.experiments.jobs import Job
+from raytransfer.experiments.plans import SourcePlan, TransferPlan
+from raytransfer.experiments.sweep.plan import SweepPlan
+from raytransfer.experiments.transfer.artifacts import (
     Artifact,
     baselines,
     digest,
     source_digest,
     target_memory,
 )
-from raytransfer.experiments.jobs import Job
-from raytransfer.experiments.plans import SourcePlan, TransferPlan
-from raytransfer.experiments.sweep.plan import SweepPlan
 
 
 def share(plan: SweepPlan, job: Job) -> list[Callable[[], Any]]:
@@ -57,7 +57,9 @@ def _make_shared(artifacts: list[Artifact], job: Job) -> None:
     at_once = 4 * int(min(max(capacity("CPU"), 1), 16))
     with job.progress.stage("Making what trials share"):
         for first in range(0, len(missing), at_once):
-            for name, wait in [(n, artifact.make(job.begin)) for n, artifact in missing[first : first + at_once]]:
+            for name, wait in [
+                (n, artifact.make(job.begin)) for n, artifact in missing[first : first + at_once]
+            ]:
                 try:
                     arrays = wait()
                 except Exception:

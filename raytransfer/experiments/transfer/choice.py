@@ -99,7 +99,9 @@ def _learn_maps(
     shortlist = _Shortlist(each, job.folder, job.root, memory)
     with job.progress.stage("Learning the shortlist's correspondences"):
         batches = [(place, sources[name]) for place, name in enumerate(names)]
-        tune_batches(_Shortlist.learn, shortlist, batches, lambda *_: None, job.folder.path / "tune")
+        tune_batches(
+            _Shortlist.learn, shortlist, batches, lambda *_: None, job.folder.path / "tune"
+        )
     return {name: shortlist.job(place).folder for place, name in enumerate(names)}
 
 

@@ -1,5 +1,7 @@
 """Running a transfer: learn how a target maps onto a source, score it, and save it."""
 
+from torch import nn
+
 from raytransfer.agents.saved import save_agent
 from raytransfer.correspondence.candidates import Selection
 from raytransfer.correspondence.episode import record_episode

@@ -61,7 +61,7 @@ class Scoring:
     def better_of(
         self, score: Score, before: Score, policy_before: nn.Module, reward_scale: float | None
     ) -> Score:
-        """`score` if it beats `before`. Otherwise a new score of that policy, since these chose it."""
+        """`score` if it beats `before`; otherwise that policy's score, on episodes not yet used."""
         if self._baselines(reward_scale).is_better(score.returns, before.returns):
             return score
         again = self.measure(policy_before, "after a withdrawal")
@@ -87,7 +87,9 @@ class Scoring:
     @cached_property
     def _played(self) -> dict[str, list[float]]:
         with self._job.progress.stage("Measuring the baselines"):
-            played = {name: list(map(float, wait()["returns"])) for name, wait in self._waits.items()}
+            played = {
+                name: list(map(float, wait()["returns"])) for name, wait in self._waits.items()
+            }
         actions = self._source.agent_memory.actions
         if np.bincount(actions).max() >= NEARLY_CONSTANT * len(actions):
             del played["constant_score"]

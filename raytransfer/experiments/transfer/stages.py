@@ -1,6 +1,5 @@
 """The pipeline, with each stage saved as it ends and read back when a run resumes."""
 
-from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -66,7 +65,9 @@ class SavedPipeline(Pipeline):
         if self._is_done("training"):
             summary = folder.summary
             # Format 1 saved one map, and not its update.
-            only = {"trained": self.method.config.updates} if folder.has("trained.safetensors") else {}
+            only = (
+                {"trained": self.method.config.updates} if folder.has("trained.safetensors") else {}
+            )
             names = summary.get("trained_maps", only)
             maps = {update: load_pair(folder, name) for name, update in names.items()}
             return Trained(maps, play_steps=summary.get("play_steps", 0))
