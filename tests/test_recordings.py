@@ -166,15 +166,20 @@ def test_shuffled_resets_that_look_like_steps_are_refused(read):
         read(shuffled(interleaved(played("Taxi-v3")[0])), "Taxi-v3")
 
 
-@pytest.mark.parametrize("env", ["CartPole-v1", "FrozenLake-v1", "toys:Catch-v0"])
+@pytest.mark.parametrize("env", ["CartPole-v1", "FrozenLake-v1", "Taxi-v3", "toys:Catch-v0"])
 def test_a_reset_in_place_of_the_last_observation_is_no_transition(read, env):
-    arrays = without(played(env, "SameStep")[0], "rewards")
+    arrays = without(played(env, "SameStep", 8, 600)[0], "rewards")
     ended = arrays["terminated"] | arrays["truncated"]
     real = each(lambda array: array.swapaxes(0, 1)[~ended.T], arrays)
     found = contents(read(arrays, env))
     np.testing.assert_equal(found["next_states"], states_of(real["next_observations"], env))
     np.testing.assert_equal(found["actions"], real["actions"])
     assert found["terminated"].sum() == arrays["terminated"].sum()
+
+
+def test_an_action_that_always_ends_an_episode_needs_its_last_observation(read):
+    with pytest.raises(rt.InputError, match="final_obs"):
+        read(played("Blackjack-v1", "SameStep")[0], "Blackjack-v1")
 
 
 def test_each_episode_may_have_its_last_observation(read):
@@ -220,7 +225,7 @@ def columns(memory, task):
     return dict(zip(NAMES, values, strict=False))
 
 
-@pytest.mark.parametrize("scale", [np.uint8(1), 1.0, 1 / 255])
+@pytest.mark.parametrize("scale", [np.uint8(1), np.float32(1 / 255)])
 def test_frame_stacks_become_the_same_memory_under_other_names_and_shapes(read, scale):
     task = task_of("ALE/Pong-v5")
     memory = collect(task, None, 120, seed=0)

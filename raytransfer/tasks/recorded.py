@@ -62,12 +62,18 @@ def recorded_memory(file: str, task: Task) -> Memory:
         refuse_unmarked_resets(steps, file)
     steps, kept = _without_resets(steps, successors)
     memory = _memory(steps, *in_order(np.where(steps.ended, NONE, successors), kept, envs))
+    lacks_last_steps = not kept[steps.ended].all()
+    if lacks_last_steps and not np.isin(steps.actions, memory.actions).all():
+        raise InputError(
+            f"{file} has resets in place of its episodes' last observations, which leaves an "
+            'action with no step; record info["final_obs"] there'
+        )
     actions = memory.actions.astype(np.int64) - task.first_action
     if not np.array_equal(np.unique(actions), np.arange(task.actions)):
         raise _missing_actions(file, task.first_action, task.actions)
     memory = replace(memory, actions=actions)
     if columns.has("dones") and not columns.marks_all_ends and task.live and not task.atari:
-        return _without_timeouts(memory, task, lost_steps=int(not kept[steps.ended].all()))
+        return _without_timeouts(memory, task, lost_steps=1 if lacks_last_steps else 0)
     return memory
 
 

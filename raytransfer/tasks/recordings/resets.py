@@ -23,8 +23,11 @@ def resets_are_rows(steps: Steps, ends: np.ndarray, following: np.ndarray) -> bo
     before, after = steps.states
     pairs = before * (steps.states.max() + 1) + after
     has_rewards = steps.rewards[following].any()
-    if np.isin(pairs[following], np.delete(pairs, np.r_[ends, following])).mean() > 0.5:
-        # Ordinary steps make the same moves, so go by which rows lead to fewer states.
+    is_ordinary = np.isin(pairs, np.delete(pairs, np.r_[ends, following]))
+    if is_ordinary[following].mean() > 0.5:
+        if is_ordinary[ends].mean() <= 0.5:
+            return False
+        # Other steps make both kinds of move, so go by which leads to fewer states.
         return not has_rewards and len(set(after[following])) < len(set(after[ends]))
     sample = _spread(steps, len(ends))
     changes = _changes(steps, np.r_[ends[sample], following[sample]])
