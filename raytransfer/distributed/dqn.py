@@ -133,7 +133,7 @@ class FlatDQN(DQN):
         return self._average
 
     def state(self) -> dict[str, Any]:
-        """All that training needs to carry on, since RLlib's own checkpoints leave out the replay."""
+        """All that training needs to carry on. RLlib's own checkpoints leave out the replay."""
         replay = self.local_replay_buffer.state()
         return {
             "counts": (self.env_steps, self.updates),
@@ -206,10 +206,10 @@ class FlatDQN(DQN):
 
 
 def share_steps(left: int, runners: int, envs: int, length: int) -> list[int]:
-    """The steps of each runner's next fragment, at most `left` in all. Runners with none are left out.
+    """The steps of the next fragment of each runner that gets any: at most `left` in all.
 
-    A runner steps its `envs` environments together, up to `length` times. Fewer steps than that
-    batch are taken by the first runner alone.
+    A runner steps its `envs` environments together, up to `length` times. When fewer than `envs`
+    steps are left, the first runner takes them.
     """
     if runners and left < envs:
         return [left]

@@ -78,7 +78,8 @@ def run_trials(
     """
     nested, watch = any(need.train_workers for need in needs), Watch()
     trainable = tune.with_resources(
-        tune.with_parameters(_trial, work=work, watch=watch), lambda config: _bundles(needs[config["trial"]])
+        tune.with_parameters(_trial, work=work, watch=watch),
+        lambda config: _bundles(needs[config["trial"]]),
     )
     space = {"trial": tune.grid_search(list(range(len(points))))}
     space |= {key: tune.sample_from(partial(_value, points, key)) for key in points[0]}

@@ -89,6 +89,17 @@ class _Watchdog:
 _watchdog: _Watchdog | None = None
 
 
+def _detach_forked_child() -> None:
+    """The calls and signals of a simulator's own subprocess are not this process's."""
+    global _watchdog
+    if _watchdog:
+        _watchdog = None
+        signal.set_wakeup_fd(-1)
+
+
+os.register_at_fork(after_in_child=_detach_forked_child)
+
+
 @contextmanager
 def watching(step_seconds: float | None, record: Path | None = None) -> Iterator[None]:
     """Limit this process's calls to the environments that `watched` makes within the block.
