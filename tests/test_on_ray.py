@@ -37,8 +37,8 @@ def test_exported_q_values_equal_rllibs(tmp_path):
         result = algorithm.train()
         assert isinstance(algorithm, DQN)
         assert result["fault_tolerance"]["num_healthy_workers"] == 2
-        assert result["num_env_steps_sampled_lifetime"] == algorithm.env_steps == 2048
-        assert algorithm.updates == (2048 - 500) // 16
+        assert result["num_env_steps_sampled_lifetime"] == algorithm.env_steps == 2000
+        assert algorithm.updates == (2000 - 500) // 16
         with claim(tmp_path, {"experiment": "source"}) as folder:
             save_module(folder, "q", algorithm.network)
         batch = {"obs": torch.tensor(memory.frames[memory.states]).float()}

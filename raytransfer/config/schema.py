@@ -231,6 +231,8 @@ class Experiment(Section):
     """Seed of everything random; with several seeds, the first."""
     checkpoint_seconds: float = Field(default=60, ge=0)
     """The most training that a failure can cost. A run may resume with another value."""
+    step_seconds: float = Field(default=20, gt=0, exclude_if=lambda seconds: seconds == 20)
+    """Time limit of an environment's `step`; making or resetting it gets ten times as long."""
     allow_code: Annotated[bool, IF_GIVEN] = False
     """Call the functions that a source's run folder names. Set it only for folders you trust."""
     dqn: DQNConfig = DQNConfig()

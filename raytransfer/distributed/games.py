@@ -9,6 +9,7 @@ from torch import nn
 
 from raytransfer.agents.modules import as_policy, is_large
 from raytransfer.config.schema import EvaluationConfig
+from raytransfer.distributed.failures import Watch, result, submit
 from raytransfer.distributed.runtime import in_worker
 from raytransfer.hardware import keep_freed_memory
 from raytransfer.tasks.environments import Task
@@ -21,7 +22,8 @@ def begin(work: Callable[..., T], *arguments: Any, gpus: int = 0) -> Callable[[]
     """Start `work`, and give a function that waits for it. In a worker, that function does it."""
     if in_worker():
         return partial(work, *arguments)
-    return partial(ray.get, ray.remote(num_gpus=gpus)(work).remote(*arguments))
+    watch = Watch()
+    return partial(result, watch, submit(watch, work, *arguments, gpus=gpus))
 
 
 class Games:

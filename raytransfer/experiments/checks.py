@@ -16,6 +16,7 @@ from raytransfer.experiments.planner import Planner
 from raytransfer.experiments.sweep.plan import SweepPlan, TrialPlan
 from raytransfer.runs.claims import check_usable
 from raytransfer.runs.storage import Place, place
+from raytransfer.tasks.watchdog import watching
 
 Plan: TypeAlias = "TrialPlan | SweepPlan"
 # Each worker is a process of about half a gigabyte.
@@ -47,10 +48,12 @@ def check_locally(
     if isinstance(loaded, Sweep):
         points, configs = map(list, zip(*loaded.trials, strict=True))
         # Seeds share the source that is trained for the first.
-        trials = [_plan(each, planner, configs[0].seed) for each in configs]
+        with watching(max(each.step_seconds for each in configs)):
+            trials = [_plan(each, planner, configs[0].seed) for each in configs]
         plan = SweepPlan(loaded.written, loaded.keys.tune, points, trials)
     else:
-        plan = _plan(loaded, planner, loaded.seed)
+        with watching(loaded.step_seconds):
+            plan = _plan(loaded, planner, loaded.seed)
     if plan.driver_needs_gpu and not torch.cuda.is_available():
         raise InputError("DQN's device is cuda, and the driver's machine has no GPU")
     if not cluster_address(address):
@@ -74,6 +77,12 @@ def cluster_address(address: str | None) -> str | None:
         return "auto"
     address = address or os.environ.get("RAY_ADDRESS")
     return None if address == "local" else address
+
+
+def step_seconds(plan: Plan) -> float:
+    """A sweep allows all its trials the longest that any asks for."""
+    trials = plan.trials if isinstance(plan, SweepPlan) else [plan]
+    return max(trial.config.step_seconds for trial in trials)
 
 
 def written(plan: Plan) -> dict[str, Any]:

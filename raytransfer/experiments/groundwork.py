@@ -50,7 +50,7 @@ def digest(*parts: Any) -> str:
 
 
 def source_digest(plan: TransferPlan) -> str:
-    timeless = {"checkpoint_seconds": 0.0}
+    timeless = {"checkpoint_seconds": 0.0, "step_seconds": 20}
     return digest(
         *(
             source.config.model_copy(update=timeless) if isinstance(source, SourcePlan) else name

@@ -6,13 +6,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from raytransfer.config.files import ConfigLike
-from raytransfer.experiments.checks import check_locally, cluster_address, written
+from raytransfer.experiments.checks import check_locally, cluster_address, step_seconds, written
 from raytransfer.experiments.results import Run
 from raytransfer.hardware import keep_freed_memory, torch_threads
 from raytransfer.progress import Progress
 from raytransfer.runs.claims import LOG, claim
 from raytransfer.runs.folder import RunFolder
 from raytransfer.runs.storage import write_atomically
+from raytransfer.tasks.watchdog import watching
 
 
 def run(
@@ -31,6 +32,7 @@ def run(
     plan, progress = check_locally(config, overrides, out, address), Progress(quiet)
     with claim(out, written(plan)) as folder, ExitStack() as stack:
         if not folder.summary["finished"]:
+            stack.enter_context(watching(step_seconds(plan)))
             log = stack.enter_context(progress.other_output_to(stack.enter_context(_log(folder))))
             cpus = plan.resources["CPU"]
             with progress.stage("Starting Ray"):

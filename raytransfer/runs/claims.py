@@ -93,7 +93,7 @@ def _refuse_other_config(folder: RunFolder, config: dict[str, Any]) -> None:
     changes = [
         f"{key} was {saved.get(key)!r}, now {given.get(key)!r}"
         for key in saved | given
-        if saved.get(key) != given.get(key) and key != "checkpoint_seconds"
+        if saved.get(key) != given.get(key) and key not in ("checkpoint_seconds", "step_seconds")
     ]
     if changes:
         raise InputError(

@@ -20,6 +20,7 @@ from raytransfer.tasks.copies import Copies, sample_observations
 from raytransfer.tasks.observations import Layout
 from raytransfer.tasks.seeds import seeded_globals
 from raytransfer.tasks.variants.chain import Chain
+from raytransfer.tasks.watchdog import watched
 
 View = Callable[[np.ndarray], np.ndarray]
 
@@ -86,17 +87,18 @@ class Task:
     def make_env(self) -> gym.Env:
         """One environment exactly as Gymnasium makes it."""
         kwargs: dict[str, Any] = self.config.env_kwargs
+        make = partial(gym.make, self._spec or self.config.env, disable_env_checker=True, **kwargs)
         # One seed, so that copies which draw their constants as they are made are the same task.
         with self._explained(), seeded_globals(0):
-            return gym.make(self._spec or self.config.env, disable_env_checker=True, **kwargs)
+            return watched(make, str(self))
 
     def make_copies(self, count: int) -> Copies | Emulators:
         env, kwargs = self.config.env, self.config.env_kwargs
         if not self.atari:
             return Copies([self.make_env() for _ in range(count)])
         if kwargs.keys() & SINGLE_GAME_KEYS:
-            return Copies([single_game(env, kwargs) for _ in range(count)])
-        return Emulators(env, count, kwargs)
+            return Copies([watched(partial(single_game, env, kwargs), env) for _ in range(count)])
+        return watched(partial(Emulators, env, count, kwargs), env, count)
 
     def make_chain(self) -> Chain:
         return Chain(self.config.variants, self.layout.state_shape, int(self._own_actions.n))
