@@ -1,6 +1,12 @@
 # Ray's cluster launcher on AWS: a small head, and spot CPU and GPU workers that scale from none.
-# Fill in YOUR_IMAGE (built from the Dockerfile here) and YOUR_PROFILE (an instance profile that
-# may read and write your bucket). Then:
+# Fill in:
+#   YOUR_IMAGE           built from the Dockerfile here
+#   YOUR_AMI             the newest "Deep Learning Base OSS Nvidia Driver GPU AMI" for Ubuntu in the
+#                        region. Ray's default is Ubuntu 18.04, too old for our CUDA.
+#   YOUR_WORKER_PROFILE  an instance profile that may read and write your bucket
+#   YOUR_HEAD_PROFILE    the same, with AmazonEC2FullAccess and iam:PassRole on the workers' role.
+#                        Ray's default lacks iam:PassRole, and could not start these workers.
+# Then:
 #   ray get-auth-token --generate
 #   ray up cluster/aws.yaml
 #   ray dashboard cluster/aws.yaml &
@@ -36,6 +42,8 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m7a.xlarge
+      ImageId: &ami YOUR_AMI
+      IamInstanceProfile: {Name: YOUR_HEAD_PROFILE}
       BlockDeviceMappings: &disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 150}}
   cpu:
@@ -44,17 +52,22 @@ available_node_types:
     resources: {CPU: 16}
     node_config:
       InstanceType: m7a.4xlarge
+      ImageId: *ami
       InstanceMarketOptions: {MarketType: spot}
-      IamInstanceProfile: {Name: YOUR_PROFILE}
+      IamInstanceProfile: &worker {Name: YOUR_WORKER_PROFILE}
       BlockDeviceMappings: *disk
   gpu:
     min_workers: 0
     max_workers: 4
     resources: {CPU: 8, GPU: 1}
+    docker:
+      # Ray only picks NVIDIA's runtime, which shows a container no GPU unless asked.
+      worker_run_options: [--gpus all]
     node_config:
       InstanceType: g6.2xlarge
+      ImageId: *ami
       InstanceMarketOptions: {MarketType: spot}
-      IamInstanceProfile: {Name: YOUR_PROFILE}
+      IamInstanceProfile: *worker
       BlockDeviceMappings: *disk
 
 # The image has everything.
