@@ -10,6 +10,7 @@ import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import jsonschema
 import local
@@ -21,6 +22,9 @@ from conftest import TESTS, cli, is_loopback, wait_for
 from live_runs import is_alive, titled
 
 import raytransfer as rt
+from raytransfer.distributed import cluster as supply
+from raytransfer.distributed import internals
+from raytransfer.distributed.runtime import local_cpus
 
 ROOT = TESTS.parent
 slow = pytest.mark.slow
@@ -205,6 +209,63 @@ def test_a_sweep_finishes_on_an_autoscaler_that_starts_with_no_workers(live, tmp
     trials = rt.load_run(run.out).trials()
     assert trials["status"].tolist() == ["finished"] * 2
     assert trials["node"].nunique() == 2
+
+
+def shipped(name):
+    return yaml.safe_load((ROOT / "cluster" / name).read_text())
+
+
+@pytest.mark.parametrize(
+    ("max_workers", "cpus", "gpus"), [(24, 20 * 16 + 4 * 8, 4), (21, 20 * 16 + 8, 4), (3, 48, 3)]
+)
+def test_the_largest_cluster_keeps_within_both_limits_on_nodes(max_workers, cpus, gpus):
+    config = shipped("aws.yaml") | {"max_workers": max_workers}
+    assert [supply.most_on_workers(config, name) for name in ("CPU", "GPU")] == [cpus, gpus]
+
+
+def test_kuberay_is_asked_for_its_groups_and_is_fixed_without_an_autoscaler(monkeypatch, tmp_path):
+    """The Kubernetes client is a mock."""
+    spec = shipped("rayjob.yaml")["spec"]["rayClusterSpec"]
+    get = Mock(return_value={"metadata": {"name": "ours", "namespace": "lab"}, "spec": spec})
+    client = "ray.autoscaler._private.kuberay.node_provider.KubernetesHttpApiClient"
+    monkeypatch.setattr(client, lambda namespace: SimpleNamespace(get=get))
+    (tmp_path / "namespace").write_text("lab")
+    monkeypatch.setattr(internals, "KUBERNETES_NAMESPACE", tmp_path / "namespace")
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("RAY_CLUSTER_NAME", "ours")
+    config = internals.autoscaler_config()
+    get.assert_called_once_with("rayclusters/ours")
+    assert [supply.most_on_workers(config, name) for name in ("CPU", "GPU")] == [20 * 8 + 4 * 4, 4]
+    spec["enableInTreeAutoscaling"] = False
+    assert internals.autoscaler_config() is None
+    get.side_effect = PermissionError
+    assert internals.autoscaler_config() is None
+
+
+@slow
+def test_a_wait_for_nodes_is_announced(ray_running, monkeypatch, tmp_path):
+    monkeypatch.setattr(supply, "POLL_SECONDS", 0.1)
+    monkeypatch.setattr(supply, "SECONDS_FOR_NODES", 0.3)
+    lines, cpus = [], ray.cluster_resources()["CPU"]
+    with supply.ready_for({"CPU": 1}, tmp_path, lines.append):
+        group = ray.util.placement_group([{"CPU": 1}] * int(cpus + 1))
+        wait_for(lambda: lines, 30)
+        ray.util.remove_placement_group(group)
+    assert lines[0].startswith(f"Waiting for more nodes: the cluster has {cpus:g} CPUs")
+
+
+def test_cpus_are_counted_where_processes_have_no_affinity(monkeypatch):
+    monkeypatch.delattr(os, "sched_getaffinity", raising=False)
+    monkeypatch.delattr(psutil.Process, "cpu_affinity", raising=False)
+    assert 1 <= local_cpus() <= os.cpu_count()
+
+
+def test_the_autoscaler_gives_gpus_to_the_containers_of_gpu_nodes_alone():
+    from ray.autoscaler.v2.instance_manager.config import AutoscalingConfig
+
+    config = AutoscalingConfig(shipped("aws.yaml") | {"file_mounts": {}}, skip_content_hash=True)
+    assert config.get_docker_config("gpu")["worker_run_options"] == ["--gpus all"]
+    assert "worker_run_options" not in config.get_docker_config("cpu")
 
 
 def test_the_launcher_file_and_runtime_environment_fit_rays_schemas():

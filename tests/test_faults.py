@@ -205,3 +205,30 @@ def test_a_folder_that_goes_away_and_returns_is_waited_for(live, tmp_path):
     (tmp_path / "away").rename(tmp_path / "mount")
     run.end()
     assert_carried_on(rt.load_run(run.out), before)
+
+
+def blocking_source(log, fault):
+    """It blocks in a DQN runner, once calibration and random play are over."""
+    task = {
+        "env": "faulty:Faulty-v0",
+        "env_kwargs": {"log": str(log), "fault": fault, "first": 3000},
+    }
+    return {"experiment": "source", "source": task, "dynamics": {"memory_steps": 200}}
+
+
+@slow
+def test_a_blocked_step_ends_the_run_with_its_cause(live, tmp_path):
+    output = live(blocking_source(tmp_path / "log", "sleep"), "step_seconds=2").end(2)
+    assert "is blocked: step did not return within 2 s" in output
+
+
+@slow
+def test_a_second_signal_leaves_at_once_though_a_step_is_blocked(live, tmp_path):
+    log = tmp_path / "log"
+    run = live(blocking_source(log, "deadlock"), "step_seconds=1000")
+    run.until(lambda: log.exists() and log.stat().st_size >= 3000)
+    run.process.terminate()
+    run.until((run.out / ".pause").exists)
+    run.process.terminate()
+    run.process.wait(15)
+    run.end(130)
