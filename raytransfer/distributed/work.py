@@ -25,7 +25,8 @@ def begin_on_ray(
     if in_worker():
         return partial(work, *arguments)
     gpus = int(wants_gpu and "GPU" in ray.cluster_resources())
-    return partial(ray.get, ray.remote(num_gpus=gpus)(work).remote(*arguments))
+    watch = Watch()
+    return partial(result, watch, submit(watch, work, *arguments, gpus=gpus))
 
 
 def train_on_ray(loop: "TrainingLoop", emit: "Emit") -> "Trained":

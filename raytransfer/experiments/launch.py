@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from raytransfer.config.files import ConfigLike
-from raytransfer.experiments.checks import Plan, check_locally, cluster_address, written
+from raytransfer.experiments.checks import Plan, check_locally, cluster_address, step_seconds, written
 from raytransfer.experiments.execution import learn, prepare
 from raytransfer.experiments.inputs import fingerprints
 from raytransfer.experiments.jobs import Job
@@ -18,6 +18,7 @@ from raytransfer.runs.checkpoints import PAUSE
 from raytransfer.runs.claims import LOG, claim
 from raytransfer.runs.folder import RunFolder
 from raytransfer.runs.storage import write_atomically
+from raytransfer.tasks.watchdog import watching
 
 
 def run(
@@ -37,6 +38,7 @@ def run(
     inputs = fingerprints(written(plan))
     with claim(out, written(plan), inputs) as folder, ExitStack() as stack:
         if not folder.summary["finished"]:
+            stack.enter_context(watching(step_seconds(plan)))
             log = stack.enter_context(progress.other_output_to(stack.enter_context(_log(folder))))
             cpus = plan.resources["CPU"]
             with progress.stage("Starting Ray"):

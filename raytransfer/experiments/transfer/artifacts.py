@@ -51,7 +51,7 @@ def digest(*parts: Any) -> str:
 
 
 def source_digest(plan: TransferPlan) -> str:
-    timeless = {"checkpoint_seconds": 0.0, "allow_code": False}
+    timeless = {"checkpoint_seconds": 0.0, "step_seconds": 20, "allow_code": False}
     parts: list[Any] = [
         source.config.model_copy(update=timeless) if isinstance(source, SourcePlan) else name
         for name, source in plan.sources.items()
