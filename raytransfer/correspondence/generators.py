@@ -1,10 +1,11 @@
-"""Maps between the frames of two tasks, small enough to train on a CPU."""
+"""What every generator is: a map from one task's states to the other's."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_exporting
 from torch.nn import functional
 
 from raytransfer.agents.normaliser import Normaliser
@@ -14,9 +15,15 @@ from raytransfer.tasks.stacks import NewFramesOnly
 
 
 class Generator(nn.Module):
-    """Maps what differs from the median frame, then lays that on the other task's median frame.
+    """Subclass it, write `translate`, and name the class as `correspondence.generator`.
 
-    So walls stay sharp, and whatever one task crops or paints over is restored.
+    It maps only the foreground, a frame's difference from its task's median frame, and adds the
+    result to the other task's median frame. So walls stay sharp, and scenery that one task crops
+    or paints over comes back.
+
+    Args:
+        input_shape: The shape of the states that it takes, (planes, height, width).
+        output_shape: The shape of those that it gives.
     """
 
     def __init__(self, input_shape: Sequence[int], output_shape: Sequence[int]) -> None:
@@ -28,7 +35,7 @@ class Generator(nn.Module):
     def both_ways(
         cls, source_shape: Sequence[int], target_shape: Sequence[int], stacked: bool
     ) -> tuple["Generator", "Generator"]:
-        """To the source, and to the target. The planes of a `stacked` state are its history."""
+        """The generator to the source, then that to the target. See `Correspondence`."""
         return cls(target_shape, source_shape), cls(source_shape, target_shape)
 
     def translate(self, frames: Tensor) -> Tensor:
@@ -36,7 +43,7 @@ class Generator(nn.Module):
         raise NotImplementedError
 
     def forward(self, states: Tensor) -> Tensor:
-        """Whole states, or their last planes alone."""
+        """Maps (n, planes, height, width): whole states, or only their last planes."""
         planes = states.shape[1]
         foreground = (states - self.input.background[-planes:]) / self.input.scale
         frames = self.translate(foreground.flatten(0, 1)[:, None]).reshape(-1, planes, *self.size)
@@ -44,18 +51,21 @@ class Generator(nn.Module):
 
     @property
     def treats_frames_alike(self) -> bool:
+        """Whether a frame maps to the same result wherever it stands in a stack."""
         backgrounds = (self.input.background, self.output.background)
         return all(bool((background == background[-1]).all()) for background in backgrounds)
 
     def calibrate(self, inputs: Memory, outputs: Memory) -> None:
+        """Take the backgrounds and scales from the two tasks' random play."""
         self.input.calibrate(inputs)
         self.output.calibrate(outputs)
 
     @torch.no_grad()
     def settle_background(self, inputs: Memory, outputs: Memory) -> None:
-        """A pixel lit half of the time may be lit in one task's median and dark in the other's.
+        """Correct the output's background, so that mapped `inputs` have the levels of `outputs`.
 
-        Its other quantiles still agree, and show the offset that this leaves.
+        A pixel that is lit half of the time may be lit in one task's median and dark in the
+        other's. Its other quantiles still agree, and so reveal the offset that this causes.
         """
         mapped, real = self(_spread_states(inputs)).numpy(), _spread_states(outputs).numpy()
         levels = np.linspace(0.1, 0.9, 9)
@@ -69,7 +79,7 @@ def _spread_states(memory: Memory) -> Tensor:
 
 
 class Acting(nn.Module):
-    """A finished generator, which maps each frame of a stream of stacks only once."""
+    """Applies a trained generator. In inference mode it maps only the new frame of each stack."""
 
     def __init__(self, generator: Generator) -> None:
         super().__init__()
@@ -79,13 +89,16 @@ class Acting(nn.Module):
         )
 
     def forward(self, states: Tensor) -> Tensor:
-        if self._streamed and torch.is_inference_mode_enabled():
+        if self._streamed and not is_exporting() and torch.is_inference_mode_enabled():
             return self._streamed(states)
         return self.generator(states)
 
 
 class HalfSizeBranch(nn.Sequential):
-    """Down to half size, through `layers`, and up again. No biases: an empty frame stays empty."""
+    """Takes (n, 1, height, width) down to half size, through `layers`, and up again.
+
+    `layers` go from `width` channels to 4. There are no biases, so an empty frame stays empty.
+    """
 
     width = 16
 
@@ -101,7 +114,7 @@ class HalfSizeBranch(nn.Sequential):
 
 
 class Identity(Generator):
-    """Leaves states as they are, for a target that needs no map, or one of its actions alone."""
+    """Leaves states as they are, for a target that needs no map, or only an action map."""
 
     treats_frames_alike = False
 
@@ -110,3 +123,9 @@ class Identity(Generator):
 
     def forward(self, states: Tensor) -> Tensor:
         return states
+
+    def calibrate(self, inputs: Memory, outputs: Memory) -> None:
+        """It uses no background."""
+
+    def settle_background(self, inputs: Memory, outputs: Memory) -> None:
+        """It uses no background."""

@@ -3,12 +3,10 @@
 The paper's L1 norms are taken as means, so that weights do not depend on a state's size.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from torch import Tensor
 from torch.nn.functional import l1_loss
-
-from raytransfer.config.schema import LossConfig
 
 
 def discriminator_loss(real_scores: Tensor, fake_scores: Tensor) -> Tensor:
@@ -43,7 +41,7 @@ def model_loss(
     return l1_loss(dynamics(mapped, actions), mapped_next)
 
 
-def total_loss(terms: dict[str, Tensor], weights: LossConfig) -> Tensor:
-    """Eq. 8. A term without weight may be missing."""
-    weighted = (weight * terms[name] for name, weight in weights if weight)
+def total_loss(terms: Mapping[str, Tensor], weights: Mapping[str, float]) -> Tensor:
+    """Eq. 8: the adversarial term plus each weight times its term, which a weight of 0 skips."""
+    weighted = (weight * terms[name] for name, weight in weights.items() if weight)
     return sum(weighted, terms["adversarial"])

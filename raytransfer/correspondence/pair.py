@@ -9,13 +9,13 @@ from torch import nn
 
 from raytransfer.catalogue import GENERATORS, OTHER_GENERATORS, find
 from raytransfer.correspondence.actions.map import ActionMap, MappedPreferences
-from raytransfer.correspondence.gan.rotation import STARTS, Rotation
 from raytransfer.correspondence.generators import Acting, Generator
 from raytransfer.errors import InputError
 from raytransfer.tasks.memory import Memory
 
 
 def find_generator(name: str, size: str) -> type[Generator]:
+    """By its `name` in the catalogue at this `size`, or as `module:Class`."""
     table = OTHER_GENERATORS if name in OTHER_GENERATORS else GENERATORS[size]
     kind = find(f"{size}-size generator", name, table)
     if not (isinstance(kind, type) and issubclass(kind, Generator)):
@@ -24,7 +24,16 @@ def find_generator(name: str, size: str) -> type[Generator]:
 
 
 class Correspondence(nn.Module):
-    """The pair of generators of eq. 3, and the map of actions."""
+    """The pair of generators of eq. 3, and the action map.
+
+    Args:
+        source_shape: The shape of a source state.
+        target_shape: The shape of a target state.
+        generator: A name from the catalogue, or `module:Class`.
+        size: `fast` or `paper`.
+        stacked: Whether a state's planes are its last few frames, and not colours.
+        action_map: The fields of an `ActionMap`, if actions do not keep their numbers.
+    """
 
     def __init__(
         self,
@@ -42,17 +51,17 @@ class Correspondence(nn.Module):
         """Without one, actions keep their numbers."""
         kind = find_generator(generator, size)
         self.to_source, self.to_target = kind.both_ways(source_shape, target_shape, stacked)
-        for there, back in zip(_rotations(self.to_source), _rotations(self.to_target), strict=True):
-            back.undo(there)
 
     @property
     def arguments(self) -> dict[str, Any]:
+        """Plain data that, with its weights, builds it again."""
         return self._arguments | {"action_map": self.action_map and asdict(self.action_map)}
 
     @classmethod
     def between(
         cls, source: Memory, target: Memory, generator: str, size: str = "fast"
     ) -> "Correspondence":
+        """An untrained pair, calibrated to the backgrounds of two tasks' random play."""
         shapes = source.background.shape, target.background.shape
         pair = cls(*shapes, generator, size, source.stacked)
         pair.to_source.calibrate(target, source)
@@ -60,18 +69,14 @@ class Correspondence(nn.Module):
         return pair
 
     def for_play(self, source: Memory, target: Memory) -> "Correspondence":
-        """A copy on the CPU, with the background that suits its present map."""
+        """A copy on the CPU to act with, its background corrected on the two tasks' random play."""
         pair = deepcopy(self).cpu().eval()
         pair.to_source.settle_background(target, source)
         return pair
 
-    @property
-    def starts(self) -> int:
-        return STARTS if _rotations(self) else 1
-
-    def use_start(self, start: int) -> None:
-        for rotation in _rotations(self):
-            rotation.in_use.fill_(start)
+    def for_export(self) -> "Correspondence":
+        """A frozen copy on the CPU, whose `adapted` goes through `torch.export` and to ONNX."""
+        return deepcopy(self).cpu().eval().requires_grad_(False)
 
     def with_actions(self, action_map: ActionMap | None) -> "Correspondence":
         """The same generators, with another map of actions."""
@@ -80,10 +85,6 @@ class Correspondence(nn.Module):
         return pair
 
     def adapted(self, agent: nn.Module) -> nn.Module:
-        """Eq. 9: the target's action values are the source's, at the corresponding pair."""
+        """Eq. 9: a module from target states to `agent`'s preferences for the target's actions."""
         actions = [MappedPreferences(self.action_map)] if self.action_map else []
         return nn.Sequential(Acting(self.to_source), agent, *actions)
-
-
-def _rotations(network: nn.Module) -> list[Rotation]:
-    return [layer for layer in network.modules() if isinstance(layer, Rotation)]

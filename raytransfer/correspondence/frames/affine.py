@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from raytransfer.correspondence.frames.alignment import Alignment, invert, warp
+from raytransfer.correspondence.frames.alignment import Alignment
+from raytransfer.correspondence.frames.images import invert, warp
 from raytransfer.correspondence.generators import Generator, HalfSizeBranch
 from raytransfer.correspondence.pair import Correspondence
 from raytransfer.tasks.memory import Memory
@@ -31,6 +32,7 @@ class WarpGenerator(Generator):
 
 
 def starting_at(alignment: Alignment, source: Memory, target: Memory) -> Correspondence:
+    """A pair of `warp` generators that apply `alignment` and its inverse."""
     pair = Correspondence.between(source, target, "warp", "fast")
     theta, contrast = alignment.theta, torch.tensor(alignment.contrast)
     there, back = (theta, contrast), (invert(theta), 1 / contrast)

@@ -10,19 +10,20 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from raytransfer.correspondence.frames.camera import pixel_grid
+from raytransfer.correspondence.frames.images import pixel_grid
+from raytransfer.correspondence.frames.settings import AppearanceSettings
 
+# Where a curve bends, on either side of zero, as shares of a usual image's peak.
 KNOTS = (0.0, 0.1, 0.3, 0.6)
-BACKGROUND_LEVELS = 6
-# Penalties, as shares of the evidence, on bending a curve and on varying it between pixels.
-BEND_PENALTY = 1e-4
-VARIETY_PENALTY = 3e-4
 
 
 class Appearance(nn.Module):
+    """Mixes an image's channels, then applies each pixel's curve. It starts as the identity."""
+
     mix: Tensor
     knots: Tensor
     slopes: Tensor
+    """(pieces, channels, height, width): the weight of each of `_pieces` in each pixel's curve."""
 
     def __init__(self, channels: int, size: Sequence[int]) -> None:
         super().__init__()
@@ -38,13 +39,22 @@ class Appearance(nn.Module):
         return shown
 
     def fit(
-        self, inputs: Tensor, outputs: Tensor, weights: Tensor, backgrounds: Sequence[Tensor]
+        self,
+        inputs: Tensor,
+        outputs: Tensor,
+        weights: Tensor,
+        backgrounds: Sequence[Tensor],
+        settings: AppearanceSettings,
     ) -> Tensor:
-        """Weighted least squares. Gives each pixel's constant, which belongs in the background."""
+        """Fit `inputs` to `outputs` by weighted least squares.
+
+        `backgrounds` are the two tasks', each (channels, height, width). The result has that shape
+        too. It is each pixel's intercept, which the caller should add to the output's background.
+        """
         if len(self.mix) > 1:
             rows, wanted = (x.movedim(1, -1).flatten(0, 2) for x in (inputs, outputs * weights))
             gram = rows.T @ (inputs * weights).movedim(1, -1).flatten(0, 2)
-            ridge = 1e-3 * gram.trace() * torch.eye(len(gram)) + 1e-6
+            ridge = settings.mix_penalty * gram.trace() * torch.eye(len(gram)) + 1e-6
             self.mix.copy_(torch.linalg.lstsq(gram + ridge, rows.T @ wanted).solution.T)
         peak = typical_peak(self._mixed(inputs))
         self.knots.copy_(peak * torch.tensor(KNOTS))
@@ -52,8 +62,9 @@ class Appearance(nn.Module):
         means = moments[..., 0, 1:] / moments[..., 0, :1].clamp(min=1e-6)
         centred = moments[..., 1:, 1:] - moments[..., 1:, :1] * means[..., None, :]
         for channel, each in enumerate(centred):
-            contexts = _contexts([background[channel] for background in backgrounds]).double()
-            slopes = _solve(each[:, :-1, :-1], each[:, :-1, -1], contexts)
+            levels = [background[channel] for background in backgrounds]
+            features = _pixel_features(levels, settings.background_levels).double()
+            slopes = _solve(each[:, :-1, :-1], each[:, :-1, -1], features, settings)
             self.slopes[:, channel] = slopes.T.reshape(-1, *inputs.shape[2:])
         explained = (means[..., :-1] * self.slopes.flatten(2).permute(1, 2, 0)).sum(dim=-1)
         return (means[..., -1] - explained).float().view(inputs.shape[1:])
@@ -62,13 +73,13 @@ class Appearance(nn.Module):
         return torch.einsum("oc,nchw->nohw", self.mix, images) if len(self.mix) > 1 else images
 
     def _pieces(self, images: Tensor) -> list[Tensor]:
-        """The level itself, its size, and what lies beyond each further knot."""
+        """A curve's basis: the level, its absolute value, and its excess over each further knot."""
         levels = self._mixed(images)
         beyond = [(side - knot).relu_() for side in (levels, -levels) for knot in self.knots[1:]]
         return [levels, levels.abs(), *beyond]
 
     def _moments(self, inputs: Tensor, outputs: Tensor, weights: Tensor) -> Tensor:
-        """Each pixel's sums of products of 1, the pieces and the output."""
+        """The weighted Gram matrix of (1, *pieces, output): (channels, pixels, terms, terms)."""
         total = torch.zeros(())
         parts = (each.split(32) for each in (inputs, outputs, weights))
         for part, wanted, weight in zip(*parts, strict=True):
@@ -79,31 +90,40 @@ class Appearance(nn.Module):
 
 
 def typical_peak(images: Tensor) -> float:
-    """The largest size in a usual image."""
+    """The upper quartile of the images' largest absolute values, and at least 1."""
     peaks = images.abs().flatten(1).amax(dim=1)
     return max(float(peaks.quantile(0.75)), 1.0)
 
 
-def _contexts(backgrounds: Sequence[Tensor]) -> Tensor:
-    """What a pixel's curve may depend on: (pixels, contexts)."""
+def _pixel_features(backgrounds: Sequence[Tensor], count: int) -> Tensor:
+    """What a pixel's curve may depend on: (pixels, features).
+
+    They are a quadratic in its position and, for each background, its level there and its nearness
+    to each of `count` evenly spaced levels.
+    """
     x, y = pixel_grid(backgrounds[0].shape).flatten(0, 1).T
     columns = [x, y, x * x, x * y, y * y]
     columns = [torch.ones_like(x), *(0.1 * column for column in columns)]
     for background in backgrounds:
         levels = (background.flatten() - background.median()) / 128
-        steps = torch.linspace(levels.min(), levels.max(), BACKGROUND_LEVELS)
+        steps = torch.linspace(levels.min(), levels.max(), count)
         columns += [levels, *((1 - 5 * (levels - step).abs()).relu() / 2 for step in steps)]
     return torch.stack(columns, dim=1)
 
 
-def _solve(grams: Tensor, pulls: Tensor, contexts: Tensor) -> Tensor:
-    """Slopes, (pixels, pieces), that are linear in the contexts."""
-    pieces, count = pulls.shape[1], contexts.shape[1]
-    pairs = (contexts[:, :, None] * contexts[:, None]).flatten(1)
+def _solve(
+    grams: Tensor, targets: Tensor, features: Tensor, settings: AppearanceSettings
+) -> Tensor:
+    """Slopes, (pixels, pieces), that are linear in the pixels' features, by ridge regression.
+
+    Each pixel's normal equations are `grams`, (pixels, pieces, pieces), and `targets`.
+    """
+    pieces, count = targets.shape[1], features.shape[1]
+    pairs = (features[:, :, None] * features[:, None]).flatten(1)
     matrix = (grams.flatten(1).T @ pairs).view(pieces, pieces, count, count)
     matrix = matrix.transpose(1, 2).reshape(pieces * count, -1)
-    penalties = torch.full((pieces, count), VARIETY_PENALTY, dtype=torch.double)
-    penalties[:, 0], penalties[0, 0] = BEND_PENALTY, 1e-9
+    penalties = torch.full((pieces, count), settings.variety_penalty, dtype=torch.double)
+    penalties[:, 0], penalties[0, 0] = settings.bend_penalty, 1e-9
     ridge = penalties.flatten() * (matrix[0, 0] + 1e-6)
-    solution = torch.linalg.solve(matrix + ridge.diag(), (pulls.T @ contexts).flatten())
-    return contexts @ solution.view(pieces, count).T
+    solution = torch.linalg.solve(matrix + ridge.diag(), (targets.T @ features).flatten())
+    return features @ solution.view(pieces, count).T

@@ -1,9 +1,10 @@
-"""The four-term loss for a layered correspondence between frames.
+"""Training a layered correspondence under the four-term loss.
 
-The map to the target is already fitted, so a round trip from the source is a pair with a known
-answer. With the target's own clutter added on the way, the residual learns to remove it.
+The map to the target is already fitted, so a source state's round trip has a known answer: the
+state itself. The target's own clutter is added on the way, and the residual learns to remove it.
 """
 
+from dataclasses import replace
 from functools import cached_property
 from typing import cast
 
@@ -12,100 +13,139 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import l1_loss, mse_loss
 
-from raytransfer.config.schema import LossConfig
+from raytransfer.config.schema import CorrespondenceConfig, LossConfig
 from raytransfer.correspondence import losses
-from raytransfer.correspondence.batches import gather, sample
+from raytransfer.correspondence.batches import gather, sample, sample_states
 from raytransfer.correspondence.discriminators import PatchDiscriminator
-from raytransfer.correspondence.frames.activity import blurred, spread
+from raytransfer.correspondence.frames.activity import spread
+from raytransfer.correspondence.frames.images import blurred
 from raytransfer.correspondence.frames.layered import LayeredGenerator
-from raytransfer.correspondence.learner import Draw, Learner, Terms
+from raytransfer.correspondence.frames.settings import DenoisingSettings, FrameSettings
+from raytransfer.correspondence.learner import Draw, Learner, Terms, Worker
+from raytransfer.correspondence.method import Start
 from raytransfer.correspondence.pair import Correspondence
 from raytransfer.correspondence.problem import Problem
 
-# The round trip's two terms have an exact answer, and the other two only a rough one.
-PAIRED_WEIGHT = 30.0
-# What the fit may have got wrong: pixels of shift, blur, and a share of the contrast.
-SHIFT, SPILL, CONTRAST = 0.1, 0.04, 0.08
-WARM_UP = 20
-# Grey levels of error beyond which its square counts for more than its size.
-SQUARE_FROM = 10
-JUDGED_STATES = 192
+CLUTTER = "clutter"
+"""In a start's arrays: what the source does not explain of some of the target's frames."""
 
 
-class RestoringLearner(Learner):
-    betas = (0.9, 0.99)
-    clutter: Tensor
+class DenoisingLearner(Learner):
+    """Trains only the map to the source, so only the source has a discriminator.
 
-    def _new_judges(self) -> list[nn.Module]:
+    It takes `Learner`'s arguments, but a whole `start` for its clutter, and the frame method's
+    `settings`.
+    """
+
+    def __init__(
+        self,
+        start: Start,
+        problem: Problem,
+        weights: LossConfig,
+        config: CorrespondenceConfig,
+        seed: int,
+        worker: Worker,
+        settings: FrameSettings,
+    ) -> None:
+        training = replace(settings.training, betas=settings.denoising.betas)
+        super().__init__(start.pair, problem, weights, config, seed, worker, training)
+        self.denoising = settings.denoising
+        self._clutter = torch.tensor(start.arrays[CLUTTER])
+
+    def _new_discriminators(self) -> list[nn.Module]:
         return [PatchDiscriminator(self.pair.to_source.output)]
 
-    def _schedule(self) -> tuple[LossConfig, float]:
-        return self.weights, super()._schedule()[1] * min(1, self.update / WARM_UP)
+    def _weights_now(self) -> dict[str, float]:
+        return self.weights
+
+    def _rate_now(self) -> float:
+        return super()._rate_now() * min(1, self.update / self.denoising.warm_up)
 
     def _draw(self, count: int, rng: np.random.Generator) -> Draw:
-        problem, device = self.problem, self.worker.device
-        random = sample(problem.random.source, max(count // 4, 1), rng, device).states
-        expert = sample(problem.agent_memory, count - count // 4, rng, device).states
-        states = torch.cat([expert, random[: count // 4]])
+        """A quarter of the round trips start from random play. Other terms get a quarter batch."""
+        problem, device, quarter = self.problem, self.worker.device, count // 4
+        random = sample_states(problem.random.source, max(quarter, 1), rng, device)
+        expert = sample_states(problem.agent_memory, count - quarter, rng, device)
+        states = torch.cat([expert, random[:quarter]])
         target = sample(problem.random.target, len(random), rng, device)
-        return Draw(
-            random, states, target, _as_target(self.pair, self.clutter, states, rng, doubt=1)
-        )
+        simulated = _as_target(self.pair, self._clutter, states, rng, self.denoising)
+        return Draw(random, states, target, simulated)
 
-    def _generator_terms(self, draw: Draw, weights: LossConfig) -> tuple[Terms, list[Tensor]]:
+    def _generator_terms(self, draw: Draw, weights: dict[str, float]) -> tuple[Terms, list[Tensor]]:
+        settings = self.denoising
         mapped, mapped_next, cycled = self._map_all(draw)
-        terms = {"adversarial": losses.adversarial_loss(self.judges[0](mapped))}
-        if weights.cycle:
-            # L1 is content to wipe out small objects along with the noise, so it comes in late.
-            error = mse_loss(cycled, draw.expert) / SQUARE_FROM
-            error += min(1, 2 * self.update / self.settings.updates) * l1_loss(cycled, draw.expert)
-            terms["cycle"] = PAIRED_WEIGHT * error / self.unit
-        if weights.q:
-            terms["q"] = PAIRED_WEIGHT * losses.q_loss(self.q, draw.expert, cycled) / self._q_unit
-        if weights.model:
+        terms = {"adversarial": losses.adversarial_loss(self.discriminators[0](mapped))}
+        if weights["cycle"]:
+            risen = min(1, self.update / (settings.absolute_ramp_share * self.config.updates))
+            error = mse_loss(cycled, draw.expert) / settings.square_from
+            error += risen * l1_loss(cycled, draw.expert)
+            terms["cycle"] = settings.cycle_scale * error / self.unit
+        if weights["q"]:
+            error = losses.q_loss(self.agent, draw.expert, cycled)
+            terms["q"] = settings.q_scale * error / self._q_deviation
+        if weights["model"]:
             error = losses.model_loss(self.dynamics, mapped, draw.target.actions, mapped_next)
             terms["model"] = error / self.unit
-        terms["total"] = losses.total_loss(terms, weights)
         return terms, [mapped]
 
     def _map_all(self, draw: Draw) -> tuple[Tensor, Tensor, Tensor]:
-        """Target states, those after them, and the round trip's: one pass, and each frame once."""
+        """The target's states, its next states and the simulated states, mapped to the source.
+
+        They go through in one batch, and a frame that two states share goes only once.
+        """
         generator, (target, _, after) = cast(LayeredGenerator, self.pair.to_source), draw.target
         new = generator.channels
-        parts = [torch.cat([target, after[:, -new:]], dim=1), draw.shown]
+        parts = [torch.cat([target, after[:, -new:]], dim=1), draw.expert_in_target]
         frames = [part.reshape(-1, new, *part.shape[2:]) for part in parts]
         both, cycled = generator(torch.cat(frames)).split([len(each) for each in frames])
         both = both.view(len(target), -1, *generator.size)
         return both[:, :-new], both[:, new:], cycled.view_as(draw.expert)
 
     @cached_property
-    def _q_unit(self) -> float:
-        """How much action values vary, which differs from agent to agent by orders of magnitude."""
-        rng = np.random.default_rng(self.seed)
-        states = sample(self.problem.agent_memory, 128, rng, self.worker.device).states
-        return self.q(states).std().item() or 1.0
+    def _q_deviation(self) -> float:
+        """How much the agent's outputs vary. Agents differ in this by orders of magnitude."""
+        rng, count = np.random.default_rng(self.seed), self.denoising.q_unit_states
+        states = sample_states(self.problem.agent_memory, count, rng, self.worker.device)
+        return self.agent(states).std().item() or 1.0
 
 
 @torch.no_grad()
-def round_trip_error(pair: Correspondence, problem: Problem, clutter: Tensor) -> float:
-    """The Q loss on the source agent's states, through the target's clutter."""
+def round_trip_error(
+    pair: Correspondence, start: Start, problem: Problem, settings: DenoisingSettings
+) -> float:
+    """The Q loss on the agent's states, after a round trip through the clutter of `start`.
+
+    An agent that is only a function has no values to compare, so it gets the squared pixel error.
+    """
     memory, rng = problem.agent_memory, np.random.default_rng(0)
+    clutter = torch.tensor(start.arrays[CLUTTER])
+    exact = replace(settings, shift_error=0.0, blur_error=0.0, contrast_error=0.0)
     errors = []
-    for states in gather(memory, spread(len(memory), JUDGED_STATES)).states.split(8):
-        cycled = pair.to_source(_as_target(pair, clutter, states, rng, doubt=0))
-        errors.append(losses.q_loss(problem.agent, states, cycled))
+    for states in gather(memory, spread(len(memory), settings.comparison_states)).states.split(8):
+        cycled = pair.to_source(_as_target(pair, clutter, states, rng, exact))
+        if problem.agent.differentiable:
+            errors.append(losses.q_loss(problem.agent, states, cycled))
+        else:
+            errors.append(mse_loss(cycled, states))
     return torch.stack(errors).mean().nan_to_num(torch.inf).item()
 
 
 def _as_target(
-    pair: Correspondence, clutter: Tensor, states: Tensor, rng: np.random.Generator, doubt: float
+    pair: Correspondence,
+    clutter: Tensor,
+    states: Tensor,
+    rng: np.random.Generator,
+    settings: DenoisingSettings,
 ) -> Tensor:
+    """Source `states` as the target would show them, with random errors in the map, and clutter."""
     generator = cast(LayeredGenerator, pair.to_target)
     images = (states - generator.input.background).view(-1, generator.channels, *states.shape[2:])
-    shift = rng.normal(0, doubt * 2 * SHIFT / max(states.shape[2:]), 2)
+    shift = rng.normal(0, 2 * settings.shift_error / max(states.shape[2:]), 2)
     images = generator.moved(images, torch.tensor(shift).to(states))
-    images = generator.appearance(blurred(images, rng.normal(0, doubt * SPILL)))
-    images *= torch.tensor(rng.normal(1, doubt * CONTRAST, (len(images), 1, 1, 1))).to(states)
+    images = generator.appearance(blurred(images, rng.normal(0, settings.blur_error)))
+    images *= torch.tensor(rng.normal(1, settings.contrast_error, (len(images), 1, 1, 1))).to(
+        states
+    )
     images += clutter[rng.integers(len(clutter), size=len(images))].to(states)
     images = images.view(len(states), -1, *generator.size)
     return (images + generator.output.background).clamp(0, 255)

@@ -4,37 +4,43 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_exporting
 from torch.nn import functional
 
-from raytransfer.correspondence.frames.activity import blurred
 from raytransfer.correspondence.frames.appearance import Appearance
-from raytransfer.correspondence.frames.camera import pixel_grid
 from raytransfer.correspondence.frames.completion import Completion
+from raytransfer.correspondence.frames.images import blurred, pixel_grid
 from raytransfer.correspondence.generators import Generator
 from raytransfer.hardware import mixed_precision
 from raytransfer.tasks.memory import Memory
 
 WIDTH = 16
-# Grey levels of a plainly seen object, and of a correction to it.
+# The grey levels that count as 1 in the residual network's input, and in its output.
 LEVEL_UNIT, CORRECTION_UNIT = 64.0, 16.0
 
 
 class LayeredGenerator(Generator):
-    """The warp and the appearance are solved for. Only the map to the source has a residual."""
+    """A warp, a blur and brightness curves, all solved for rather than trained.
+
+    One that `denoises`, the map to the source, then applies a trained residual network and fills
+    in hidden pixels. Its images have `channels` planes: 1 for a stack of frames, else a state's.
+    """
 
     grid: Tensor
+    """(height, width, 2): the input point that each output pixel shows."""
     spill: Tensor
+    """The strength of the blur, as `blurred` takes it."""
 
     def __init__(
-        self, input_shape: Sequence[int], output_shape: Sequence[int], channels: int, restores: bool
+        self, input_shape: Sequence[int], output_shape: Sequence[int], channels: int, denoises: bool
     ) -> None:
         super().__init__(input_shape, output_shape)
         self.channels = channels
         self.register_buffer("grid", pixel_grid(self.size))
         self.register_buffer("spill", torch.zeros(()))
         self.appearance = Appearance(channels, self.size)
-        self.residual = Residual(channels, self.size) if restores else None
-        self.completion = Completion(channels, self.size) if restores else None
+        self.residual = Residual(channels, self.size) if denoises else None
+        self.completion = Completion(channels, self.size) if denoises else None
 
     @classmethod
     def both_ways(
@@ -42,8 +48,8 @@ class LayeredGenerator(Generator):
     ) -> tuple[Generator, Generator]:
         channels = 1 if stacked else source_shape[0]
         return (
-            cls(target_shape, source_shape, channels, restores=True),
-            cls(source_shape, target_shape, channels, restores=False),
+            cls(target_shape, source_shape, channels, denoises=True),
+            cls(source_shape, target_shape, channels, denoises=False),
         )
 
     @property
@@ -51,12 +57,13 @@ class LayeredGenerator(Generator):
         return self.channels == 1 and super().treats_frames_alike
 
     def moved(self, images: Tensor, offset: Tensor | float = 0.0) -> Tensor:
+        """Warp and blur (n, channels, height, width), with `offset` added to the grid."""
         # Bicubic, since a second bilinear blur costs the agent small objects such as a ball.
         mode = "bicubic" if self.residual else "bilinear"
         planes = images.reshape(1, -1, *images.shape[2:])
         planes = functional.grid_sample(planes, self.grid[None] + offset, mode, align_corners=False)
         images = planes.view(*images.shape[:2], *self.size)
-        return blurred(images, self.spill) if self.spill else images
+        return blurred(images, self.spill) if is_exporting() or self.spill else images
 
     def backgrounds(self) -> list[Tensor]:
         """The input's and the output's, both on the output's grid."""
@@ -64,7 +71,7 @@ class LayeredGenerator(Generator):
         return [moved, self.output.background[-self.channels :]]
 
     def settle_background(self, inputs: Memory, outputs: Memory) -> None:
-        """Fitting has done it."""
+        """Fitting has already corrected the background."""
 
     def translate(self, frames: Tensor) -> Tensor:
         images = frames.view(-1, self.channels, *frames.shape[2:]) * self.input.scale
@@ -75,7 +82,7 @@ class LayeredGenerator(Generator):
 
 
 class Residual(nn.Module):
-    """Sharpens, and wipes out what does not belong. It starts as the identity."""
+    """Sharpens (n, channels, height, width) and removes clutter. It starts as the identity."""
 
     def __init__(self, channels: int, size: Sequence[int]) -> None:
         super().__init__()
@@ -93,15 +100,22 @@ class Residual(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, images: Tensor) -> Tensor:
-        if not (self.training or self.last.weight.any()):
+        if self.training:
+            with mixed_precision(images.device):
+                outputs = self._outputs(images)
+        elif is_exporting() or self.last.weight.any():
+            outputs = self._outputs(images)
+        else:
             return images
         height, width = images.shape[2:]
-        with mixed_precision(images.device, self.training):
-            fine = self.fine(functional.pad(images / LEVEL_UNIT, self.padding)).relu_()
-            coarse = self.coarse(fine)
-            coarse = self.context((coarse + self.places.to(coarse.dtype)).relu_()).relu_()
-            outputs = self.last((fine + functional.pixel_shuffle(self.up(coarse), 2)).relu_())
         outputs = functional.pixel_shuffle(outputs.float().contiguous(), 2)
         gate, added = outputs[..., :height, :width].chunk(2, dim=1)
-        # From 0 to 2, with long tails: a sigmoid that has shut out everything never opens again.
+        # A gate from 0 to 2 with long tails. A sigmoid, once shut, has no gradient to reopen by.
         return (1 + gate * (1 + gate.square()).rsqrt()) * (images + CORRECTION_UNIT * added)
+
+    def _outputs(self, images: Tensor) -> Tensor:
+        """A gate and a correction for each pixel, packed at half size."""
+        fine = self.fine(functional.pad(images / LEVEL_UNIT, self.padding)).relu_()
+        coarse = self.coarse(fine)
+        coarse = self.context((coarse + self.places.to(coarse.dtype)).relu_()).relu_()
+        return self.last((fine + functional.pixel_shuffle(self.up(coarse), 2)).relu_())

@@ -2,66 +2,104 @@
 
 from typing import Any
 
-import torch
-
 from raytransfer.config.schema import CorrespondenceConfig
+from raytransfer.correspondence.frames.activity import activity_maps
 from raytransfer.correspondence.frames.affine import starting_at
 from raytransfer.correspondence.frames.alignment import IDENTITY, align
-from raytransfer.correspondence.frames.denoising import RestoringLearner, round_trip_error
+from raytransfer.correspondence.frames.denoising import CLUTTER, DenoisingLearner, round_trip_error
+from raytransfer.correspondence.frames.diagnosis import describe_changes
 from raytransfer.correspondence.frames.layered_start import complete, find_candidates
+from raytransfer.correspondence.frames.settings import FrameSettings
 from raytransfer.correspondence.learner import Learner, Worker
-from raytransfer.correspondence.method import Method, Start
+from raytransfer.correspondence.method import Diagnosis, Method, Start
 from raytransfer.correspondence.pair import Correspondence, find_generator
 from raytransfer.correspondence.problem import Problem, RandomPlay
+from raytransfer.errors import InputError
 
 WARP_DEFAULTS: dict[str, Any] = {"updates": 200, "learning_rate": 1e-3}
 
 
 class FrameMethod(Method):
+    """Aligns the two tasks' frames, fits a layered map, and trains it to denoise.
+
+    With `generator: warp` it stops at the affine alignment, and takes `Method`'s own training and
+    finalists from there.
+    """
+
+    settings: FrameSettings
+    settings_type = FrameSettings
+
     @property
-    def _is_warp(self) -> bool:
-        return self.config.generator == "warp"
+    def _is_layered(self) -> bool:
+        return self.config.generator == "layered"
 
     @property
     def maps_actions(self) -> bool:  # type: ignore[override]
-        return not self._is_warp
+        return self._is_layered
 
     def defaults(self, given: CorrespondenceConfig) -> dict[str, Any]:
         return WARP_DEFAULTS if given.generator == "warp" else {}
 
     def check(self, can_play: bool, chooses_source: bool) -> None:
         super().check(can_play, chooses_source)
-        find_generator(self.config.generator, self.config.size)
+        name = self.config.generator
+        find_generator(name, self.config.size)
+        if name not in ("layered", "warp"):
+            raise InputError(f"the frames method takes the layered or warp generator, not {name}")
 
     def resemblance(self, random: RandomPlay) -> float:
-        return find_candidates(random.source, random.target)[0].resemblance
+        return find_candidates(random.source, random.target, self.settings)[0].resemblance
 
     def align(self, problem: Problem) -> list[Start]:
-        source, target, *_ = problem.random
-        if self._is_warp:
-            found = align(source, target) if self.config.align else [IDENTITY]
-            return [Start(starting_at(each, source, target)) for each in found]
-        starts = []
-        for each in find_candidates(source, target, self.config.align):
-            clutter = complete(each, [source, problem.agent_memory], target)
-            arrays = {"clutter": clutter.round().short().numpy()}
-            starts.append(Start(each.pair, each.resemblance, arrays=arrays))
-        return starts
+        return self._layered_starts(problem) if self._is_layered else self._warp_starts(problem)
 
     def learner(self, start: Start, problem: Problem, seed: int, worker: Worker) -> Learner:
-        if self._is_warp:
+        if not self._is_layered:
             return super().learner(start, problem, seed, worker)
-        learner = RestoringLearner(start.pair, problem, self.loss, self.config, seed, worker)
-        learner.clutter = torch.tensor(start.arrays["clutter"])
-        return learner
+        return DenoisingLearner(start, problem, self.loss, self.config, seed, worker, self.settings)
 
     def finalists(
         self, candidates: dict[str, Correspondence], start: Start, problem: Problem
     ) -> dict[str, Correspondence]:
-        if self._is_warp:
-            return candidates
-        clutter = torch.tensor(start.arrays["clutter"])
-        best = min(
-            candidates, key=lambda name: round_trip_error(candidates[name], problem, clutter)
-        )
+        """Layered maps can be compared without play, by their round trips."""
+        if not self._is_layered:
+            return super().finalists(candidates, start, problem)
+        errors = {
+            name: round_trip_error(pair, start, problem, self.settings.denoising)
+            for name, pair in candidates.items()
+        }
+        best = min(errors, key=errors.__getitem__)
         return {best: candidates[best]}
+
+    def diagnose(self, pair: Correspondence, problem: Problem) -> Diagnosis:
+        return Diagnosis(describe_changes(pair, problem.random, self.settings.diagnosis), {})
+
+    def _layered_starts(self, problem: Problem) -> list[Start]:
+        source, target, *_ = problem.random
+        starts = []
+        for found in find_candidates(source, target, self.settings, self.config.align):
+            explanation = complete(found, [source, problem.agent_memory], target, self.settings)
+            unchanged = self._looks_unchanged(found.pair, problem, explanation.clutter_share)
+            arrays = {CLUTTER: explanation.clutter.round().short().numpy()}
+            starts.append(Start(found.pair, found.resemblance, unchanged, arrays))
+        return starts
+
+    def _warp_starts(self, problem: Problem) -> list[Start]:
+        source, target, *_ = problem.random
+        if not self.config.align:
+            return [Start(starting_at(IDENTITY, source, target))]
+        source_maps, target_maps = activity_maps(source, target, self.settings.activity)
+        starts = []
+        for found in align(source_maps, target_maps, self.settings.alignment):
+            pair = starting_at(found, source, target)
+            unexplained = 1 - (found.correlation or 0) ** 2
+            unchanged = self._looks_unchanged(pair, problem, unexplained)
+            starts.append(Start(pair, looks_unchanged=unchanged))
+        return starts
+
+    def _looks_unchanged(self, pair: Correspondence, problem: Problem, unexplained: float) -> bool:
+        """`unexplained` is the share of the target's variance that the source does not explain."""
+        settings = self.settings.diagnosis
+        return unexplained < settings.clutter and not describe_changes(
+            pair, problem.random, settings
+        )

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from raytransfer.correspondence.gan.rotation import Rotation
+from raytransfer.correspondence.gan.rotation import RotatingGenerator, Rotation
 from raytransfer.correspondence.generators import Generator, HalfSizeBranch
 
 
@@ -15,7 +15,7 @@ class ResNetGenerator(Generator):
 
     def __init__(self, input_shape: Sequence[int], output_shape: Sequence[int]) -> None:
         super().__init__(input_shape, output_shape)
-        # Zero, since a skip of one would start at the identity.
+        # The skip connection starts at zero, so that the identity has to be learned like any map.
         self.skip = nn.Parameter(torch.zeros(()))
         last = nn.Conv2d(HalfSizeBranch.width, 4, 1, bias=False)
         nn.init.normal_(last.weight, std=0.02)
@@ -26,7 +26,7 @@ class ResNetGenerator(Generator):
         return self.skip * frames + self.branch(frames)
 
 
-class RotationGenerator(Generator):
+class RotationGenerator(RotatingGenerator):
     """One learned angle, chosen by loss among many starts."""
 
     def __init__(self, input_shape: Sequence[int], output_shape: Sequence[int]) -> None:
@@ -37,7 +37,7 @@ class RotationGenerator(Generator):
         return self.rotation(frames)
 
 
-class ResNetRotationGenerator(ResNetGenerator):
+class ResNetRotationGenerator(ResNetGenerator, RotatingGenerator):
     """The residual network, then the learned angle."""
 
     def __init__(self, input_shape: Sequence[int], output_shape: Sequence[int]) -> None:
@@ -49,6 +49,7 @@ class ResNetRotationGenerator(ResNetGenerator):
 
 
 def resized(images: Tensor, size: Sequence[int]) -> Tensor:
+    """From (n, planes, height, width) to (n, planes, *size)."""
     if images.shape[2:] == tuple(size):
         return images
     return functional.interpolate(images, tuple(size), mode="bilinear")

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 from torch.nn import functional
 
-from raytransfer.agents.normaliser import Normaliser
 from raytransfer.correspondence.gan.networks import resized
-from raytransfer.correspondence.gan.rotation import Rotation
-from raytransfer.correspondence.generators import Generator
+from raytransfer.correspondence.gan.rotation import RotatingGenerator, Rotation
 from raytransfer.tasks.memory import Memory
 
 FILTERS = 64
 HALF_RANGE = 127.5
 
 
-class _WholeFrameGenerator(Generator):
+class _WholeFrameGenerator(RotatingGenerator):
+    """A residual network of this many `blocks`, if any, then a rotation if it `rotates`."""
+
     def __init__(
         self, input_shape: Sequence[int], output_shape: Sequence[int], blocks: int, rotates: bool
     ) -> None:
@@ -60,7 +60,7 @@ class PaperResNetRotation(_WholeFrameGenerator):
 class PaperPatchGAN(nn.Module):
     """Isola et al.'s discriminator of three layers, whose patches are 70 pixels a side."""
 
-    def __init__(self, normaliser: Normaliser) -> None:
+    def __init__(self) -> None:
         super().__init__()
         layers: list[nn.Module] = [nn.Conv2d(1, FILTERS, 4, 2, 1), nn.LeakyReLU(0.2)]
         for width, stride in ((FILTERS, 2), (2 * FILTERS, 2), (4 * FILTERS, 1)):
@@ -76,7 +76,7 @@ class PaperPatchGAN(nn.Module):
 
 
 def tile(states: Tensor) -> Tensor:
-    """A state's frames as one image, as near square as they fill: four make two rows of two."""
+    """Each state's frames as one image, (n, 1, ...), as near square as can be: four make 2x2."""
     batch, planes, height, width = states.shape
     rows = _rows(planes)
     tiles = states.reshape(batch, rows, -1, height, width).transpose(2, 3)
@@ -84,8 +84,9 @@ def tile(states: Tensor) -> Tensor:
 
 
 def untile(images: Tensor, planes: int) -> Tensor:
+    """The inverse of `tile`."""
     rows = _rows(planes)
-    tiles = images.reshape(len(images), rows, images.shape[2] // rows, planes // rows, -1)
+    tiles = images.reshape(images.shape[0], rows, images.shape[2] // rows, planes // rows, -1)
     return tiles.transpose(2, 3).flatten(1, 2)
 
 
@@ -121,5 +122,5 @@ def _resnet(blocks: int) -> nn.Sequential:
 def _initialised(*layers: nn.Module) -> nn.Sequential:
     network = nn.Sequential(*layers)
     for name, parameter in network.named_parameters():
-        nn.init.normal_(parameter, std=0.02 * name.endswith("weight"))
+        nn.init.normal_(parameter, std=0.02 if name.endswith("weight") else 0.0)
     return network
