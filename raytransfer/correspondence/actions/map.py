@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-# Only so that a spare action loses a tie.
-SPARE_COST = 1e-4
+# Taken from a preference, in proportion to its size, so that an action loses a tie and no more.
+TIE_BREAK = 1e-4
 
 
 @dataclass(frozen=True)
@@ -14,37 +14,70 @@ class ActionMap:
     """Actions are numbered from 0 in both tasks."""
 
     performs: list[int]
-    """For each target action, the source's."""
+    """For each target action, the source action that it performs."""
     spare: list[int]
     """Target actions that only repeat another's."""
+    nearest: list[int] | None = None
+    """If the target lacks a source action: for each source action, the nearest in effect."""
 
     def is_identity(self, source_actions: int) -> bool:
+        """Whether the target's actions are those of a source that has `source_actions`."""
         return self.performs == list(range(source_actions))
 
     def target_action(self, source_action: int) -> int:
-        """The one that performs it."""
+        """The target action that performs `source_action`, or else the nearest in effect."""
         own = [action for action, each in enumerate(self.performs) if each == source_action]
-        return min(own, key=self.spare.__contains__, default=0)
+        if not own and self.nearest:
+            return self.nearest[source_action]
+        return min(own or range(len(self.performs)), key=self.spare.__contains__)
 
-    def describe(self, source_actions: int) -> list[str]:
-        """In words; empty for the identity."""
+    def describe(
+        self, source_actions: int, source_start: int = 0, target_start: int = 0
+    ) -> list[str]:
+        """Short phrases on what has changed; none for the identity.
+
+        Args:
+            source_actions: how many actions the source has.
+            source_start: the number of the source's first action, as in `Discrete(n, start)`.
+            target_start: the number of the target's first action.
+        """
         if self.is_identity(source_actions):
             return []
-        return [f"in order, the target's actions are the source's {self.performs}"]
+        performs = {target_start + i: source_start + each for i, each in enumerate(self.performs)}
+        phrases = []
+        for action, did in performs.items():
+            if performs.get(did) != action:
+                phrases.append(f"action {action} does what {did} did")
+            elif action < did:
+                phrases.append(f"actions {action} and {did} swapped")
+        lacking = [each for each in range(source_actions) if each not in self.performs]
+        return phrases + [f"no action does what {source_start + each} did" for each in lacking]
 
 
 class MappedPreferences(nn.Module):
-    """From an agent's preferences for the source's actions to those for the target's."""
+    """From an agent's preferences for the source's actions to those for the target's.
+
+    If the target lacks the agent's first choice, its next best wins. An agent with one-hot
+    preferences has no next best, and the tie goes to `ActionMap.target_action`.
+    """
 
     performs: Tensor
     costs: Tensor
+    """A row for each first choice of the agent, or one row if that makes no difference."""
 
     def __init__(self, action_map: ActionMap) -> None:
         super().__init__()
+        nearest = action_map.nearest or []
+        costs = torch.zeros(max(len(nearest), 1), len(action_map.performs))
+        costs[:, action_map.spare] = TIE_BREAK
+        for source_action, target_action in enumerate(nearest):
+            if source_action not in action_map.performs:
+                costs[source_action] += TIE_BREAK
+                costs[source_action, target_action] = 0
         self.register_buffer("performs", torch.tensor(action_map.performs))
-        self.register_buffer("costs", torch.zeros(len(action_map.performs)))
-        self.costs[action_map.spare] = SPARE_COST
+        self.register_buffer("costs", costs)
 
     def forward(self, values: Tensor) -> Tensor:
+        costs = self.costs[values.argmax(dim=1)] if len(self.costs) > 1 else self.costs
         values = values[:, self.performs]
-        return values - self.costs * (1 + values.abs())
+        return values - costs * (1 + values.abs())

@@ -1,164 +1,261 @@
-"""Refining a map between vectors until their moments agree, each by how well it is known."""
+"""Refining a map between vectors until the two tasks' moments and dynamics agree."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from scipy.optimize import linear_sum_assignment
-from torch import Tensor
+from scipy.spatial.distance import cdist
 
-from raytransfer.correspondence.vectors.moments import Moments, Steps
+from raytransfer.correspondence.vectors.least_squares import cauchy_loss, minimise
+from raytransfer.correspondence.vectors.moments import Affine, Moments, Steps, is_binary
+from raytransfer.correspondence.vectors.prediction import Linearised, PredictionErrors
 from raytransfer.correspondence.vectors.sensor_order import Order
+from raytransfer.correspondence.vectors.settings import VectorSettings
 
-# In turn: a floor under each standard error, since exact moments make a narrow valley, and the
-# standard errors beyond which a moment is taken for an outlier.
-STAGES = ((1e-3, 100), (1e-4, 20), (1e-4, 2))
-STEPS_A_STAGE = 15
-# Numbers in a matrix. Beyond them a step takes too long, and the start stands.
-MOST_REFINED = 24 * 24
-Affine = tuple[Tensor, Tensor]
+
+class Family(NamedTuple):
+    """A set of maps, as functions of a vector of parameters."""
+
+    standard: Callable[[np.ndarray], np.ndarray]
+    """For a batch: matrices from the whitened target to the standardised source, offsets last."""
+    raw: Callable[[np.ndarray], Affine]
+    """For one: the map between the tasks' own sensors."""
+    reorders: bool
+    """Whether its maps only reorder and rescale the sensors."""
 
 
 class AffineFit(NamedTuple):
-    matrix: Tensor
-    offset: Tensor
-    """A source state is `target @ matrix + offset`."""
+    to_source: Affine
     misfit: float
+    """The mean Cauchy loss of the gaps between moments, in units of their standard errors."""
     resemblance: float
-    """The share of the source's dynamics that the mapped target repeats."""
+    """The share of the source's linear dynamics that the mapped target repeats."""
+    pairs: tuple[tuple[int, int], ...]
+    """Target actions, each with the source action whose effect it has under this map."""
+    family: Family
+    parameters: np.ndarray
+    exact: bool = False
+    """Whether the mapped target differs from the source by no more than sampling explains."""
 
 
 class AffineFitter:
-    """It maps the whitened target to the source's own sensors, standardised.
+    """Compares moments in the source's own sensors, standardised but not whitened.
 
-    What is exact, such as a position's rate of change, is exact for one of those.
+    An exact law, such as that position changes by velocity, concerns particular sensors. In those
+    sensors it is a moment with a tiny standard error, and so gets a large weight.
     """
 
-    def __init__(self, source: Steps, target: Steps) -> None:
-        self.source, self.target = source, target
-        self.mean, spread = source.states.mean(dim=0), source.states.std(dim=0)
-        self.spread = spread.where(spread > 0, 1)
-        standard = source.mapped((1 / self.spread).diag(), -self.mean / self.spread)
+    def __init__(self, source: Steps, target: Steps, settings: VectorSettings) -> None:
+        self.source, self.target, self.settings = source, target, settings
+        self.standardising, self.whitening = source.standardising(), target.whitening()
+        self.unstandardising = Affine(
+            np.diag(1 / self.standardising.matrix.diagonal()), source.states.mean(axis=0)
+        )
+        self.standard = source.mapped(self.standardising)
+        self.whitened = target.mapped(self.whitening)
+        self.wanted, errors = self.standard.moments_and_errors(settings.moments.blocks)
+        # The target's moments are noisy too.
         inflation = (1 + len(source.states) / len(target.states)) ** 0.5
-        self.errors = Moments(*(inflation * each for each in standard.errors()))
-        self.source_whitening = source.whitening()
-        self.colouring = torch.linalg.pinv(self.source_whitening[0]) / self.spread
-        self.white, self.shift = target.whitening()
-        self.whitened = target.mapped(self.white, self.shift)
-        self.wanted, self.found = standard.moments(), self.whitened.moments()
+        self.errors = Moments(*(inflation * each for each in errors))
+        self.found = self.whitened.moments()
+        self.binary = is_binary(source.visited())
 
-    def from_turn(self, turn: Tensor) -> AffineFit:
-        """Any affine map, from a turn of the whitened target onto the whitened source."""
-        start = turn @ self.colouring
+    def from_matrix(self, matrix: np.ndarray) -> AffineFit:
+        """The best affine map near `matrix`, from the whitened target to the standardised source."""
+        shape = len(matrix) + 1, matrix.shape[1]
 
-        def unpack(numbers: Tensor) -> Affine:
-            matrix, offset = numbers.view(-1, start.shape[1]).tensor_split([len(start)])
-            return matrix, offset
+        def raw(parameters: np.ndarray) -> Affine:
+            rows = parameters.reshape(shape)
+            return self.whitening.then(Affine(rows[:-1], rows[-1])).then(self.unstandardising)
 
-        numbers = torch.cat([start.flatten(), torch.zeros_like(self.mean)])
-        matrix, offset = unpack(self._refine(numbers, unpack))
-        offset = (self.shift @ matrix + offset[0]) * self.spread + self.mean
-        return self._judged(self.white @ matrix * self.spread, offset)
+        family = Family(lambda batch: batch.reshape(-1, *shape), raw, reorders=False)
+        return self._refined(family, np.pad(matrix, ((0, 1), (0, 0))).ravel())
 
     def from_order(self, order: Order) -> AffineFit:
-        """A scale and an offset for each sensor. A switch's two levels give them exactly."""
-        places, signs = list(order.places), torch.tensor(order.signs).double()
-        picks = torch.eye(self.target.states.shape[1]).double()[:, places] * signs
+        """The best scale and offset for each sensor. A binary sensor's two values fix its own."""
+        picks = np.eye(self.target.sensors)[:, order.places] * order.signs
         own, seen = self.source.visited(), self.target.visited() @ picks
-        is_switch = _is_switch(own) & _is_switch(seen)
-        (own_place, own_size), (place, size) = (_place_and_size(x, is_switch) for x in (own, seen))
-        scales = (own_size / size).where(size > 0, 0)
+        binary = self.binary & is_binary(seen)
+        (own_place, own_size), (place, size) = (_place_and_size(x, binary) for x in (own, seen))
+        scales = np.divide(own_size, size, out=np.zeros_like(size), where=size > 0)
         picked = self.target.states @ picks
-        centre = picked.mean(dim=0)
-        coloured = self.whitened.states.T @ (picked - centre) / (len(picked) - 1)
+        centre = picked.mean(axis=0)
+        from_white = self.whitened.states.T @ (picked - centre) / len(picked)
 
-        def lines(numbers: Tensor) -> Affine:
+        def lines(parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             """Each sensor's slope, and its value at the target's mean."""
-            stretch, move = numbers.view(2, -1) * ~is_switch
+            stretch, move = (np.where(binary, 0, x) for x in np.split(parameters, 2, axis=-1))
             return scales * (1 + stretch), own_place + scales * (centre - place) + own_size * move
 
-        def unpack(numbers: Tensor) -> Affine:
-            slopes, values = lines(numbers)
-            return coloured * slopes / self.spread, ((values - self.mean) / self.spread)[None]
+        def standard(batch: np.ndarray) -> np.ndarray:
+            slopes, values = lines(batch[:, None])
+            matrices = from_white * slopes * self.standardising.matrix.diagonal()
+            return np.concatenate([matrices, self.standardising(values)], axis=1)
 
-        slopes, values = lines(self._refine(torch.zeros(2 * len(places)).double(), unpack))
-        return self._judged(picks * slopes, values - slopes * centre)
+        def raw(parameters: np.ndarray) -> Affine:
+            slopes, values = lines(parameters)
+            return Affine(picks * slopes, values - slopes * centre)
 
-    def gap(self, first: AffineFit, second: AffineFit) -> float:
-        """How far apart they put the worst sensor, in its standard deviations."""
-        apart = self.target.states @ (first.matrix - second.matrix) + first.offset - second.offset
-        return (apart / self.spread).square().mean(dim=0).max().sqrt().item()
+        return self._refined(Family(standard, raw, reorders=True), np.zeros(2 * len(scales)))
 
-    def _refine(self, numbers: Tensor, unpack: Callable[[Tensor], Affine]) -> Tensor:
-        """Levenberg and Marquardt's method."""
-        start = unpack(numbers)[0]
-        theirs, wanted, known = self._paired(self.found.effects @ start)
-        seen = self.found._replace(effects=self.found.effects[theirs])
-        ridge = 1e-9 * torch.eye(start.shape[1])
+    def sharpened(self, fit: AffineFit) -> AffineFit:
+        """Refined on prediction errors too; or as it was, if they stay above the source's own."""
+        if self._prediction is None:
+            fits_well = fit.misfit <= self.settings.candidates.exact_misfit
+            return fit._replace(exact=fit.family.reorders and fits_well)
+        settings, family, parameters = self.settings.prediction, fit.family, fit.parameters
+        performs = np.full(self.target.actions.shape[1], -1)
+        performs[[theirs for theirs, _ in fit.pairs]] = [own for _, own in fit.pairs]
+        actions = performs[self.target.actions.argmax(axis=1)]
+        paired = actions >= 0
+        if paired.sum() < self.settings.moments.blocks:
+            return fit
+        target, actions = Steps(*(column[paired] for column in self.whitened)), actions[paired]
+        about = family.standard(parameters[None])[0]
+        # One odd episode can move the target's moments further than the source's errors suggest.
+        mapped = self.whitened.mapped(Affine(about[:-1], about[-1]))
+        seen_errors = mapped.moments_and_errors(self.settings.moments.blocks)[1]
+        seen_errors, _, own_errors = self._paired(seen_errors, fit.pairs)
+        errors = np.maximum(seen_errors.flat(), own_errors)
+        about, stage = about[:, ~self.binary], self.settings.refinement.stages[-1]
+        for _ in range(settings.rounds):
+            linearised = self._prediction.linearised(target, actions, about)
+            parameters = self._minimised(family, parameters, fit.pairs, stage, errors, linearised)
+            about = family.standard(parameters[None])[0][:, ~self.binary]
+            if np.abs(about - linearised.about).max() < settings.settled:
+                break
+        ratio = self._prediction.ratio(target.mapped(Affine(about[:-1], about[-1])), actions)
+        if not ratio <= settings.most_error:
+            return fit
+        return self._scored(family, parameters)._replace(exact=True)
 
-        def gaps(numbers: Tensor) -> Tensor:
-            matrix, offset = unpack(numbers)
-            inverse = torch.linalg.solve(matrix.T @ matrix + ridge, matrix.T)
-            return _flat(seen.mapped(matrix, offset, inverse)) - _flat(wanted)
+    def unmapped(self) -> AffineFit:
+        """How the target fits as it is. The tasks must have as many sensors as each other."""
+        identity = Affine(np.eye(self.source.sensors), np.zeros(self.source.sensors))
+        standard = self.whitening.inverse().then(self.standardising)
+        family = Family(lambda _: np.vstack(standard)[None], lambda _: identity, reorders=True)
+        return self._scored(family, np.zeros(0))
 
-        for floor, reach in STAGES * (start.numel() <= MOST_REFINED):
-            damping, scale = 1e-4, reach * (known + floor)
-            for _ in range(STEPS_A_STAGE):
-                gap, slopes = gaps(numbers), torch.func.jacfwd(gaps)(numbers)
-                weighted = slopes.T / (scale.square() + gap.square())
-                curvature = weighted @ slopes
-                steady = curvature + (damping * curvature.diag() + 1e-9).diag()
-                moved = numbers - torch.linalg.solve(steady, weighted @ gap)
-                is_better = _cauchy(gaps(moved) / scale) < _cauchy(gap / scale)
-                numbers, damping = (moved, damping / 5) if is_better else (numbers, damping * 10)
-        return numbers
+    def distance(self, first: AffineFit, second: AffineFit) -> float:
+        """The most that they differ on any sensor: root mean square, in its standard deviations."""
+        apart = first.to_source(self.target.states) - second.to_source(self.target.states)
+        return float(np.sqrt(np.mean((apart @ self.standardising.matrix) ** 2, axis=0).max()))
 
-    def _judged(self, matrix: Tensor, offset: Tensor) -> AffineFit:
-        """On the mapped steps themselves, since whitening drops what only ends an episode."""
-        standard = self.target.mapped(matrix / self.spread, (offset - self.mean) / self.spread)
-        theirs, wanted, known = self._paired((found := standard.moments()).effects)
-        gaps = _flat(found._replace(effects=found.effects[theirs])) - _flat(wanted)
-        floor, reach = STAGES[-1]
-        # A small source fits some corner of many a larger target.
-        share = min(1, matrix.shape[1] / self.white.shape[1]) ** 0.5
-        resemblance = share * _resemblance((gaps.abs() - known).relu(), wanted)
-        return AffineFit(matrix, offset, _cauchy(gaps / (reach * (known + floor))), resemblance)
+    @cached_property
+    def _prediction(self) -> PredictionErrors | None:
+        """Of the sensors that are not binary, since a polynomial cannot follow a jump."""
+        settings, sensors = self.settings.prediction, self.source.sensors
+        if self.binary.all() or max(sensors, self.whitened.sensors) > settings.most_sensors:
+            return None
+        picks = np.eye(sensors)[:, ~self.binary]
+        smooth = self.standard.mapped(Affine(picks, np.zeros(picks.shape[1])))
+        return PredictionErrors(smooth, settings, self.settings.moments.blocks)
 
-    def _paired(self, effects: Tensor) -> tuple[np.ndarray, Moments, Tensor]:
-        """The target's actions that have partners; the source's moments and errors under those."""
-        theirs, own = linear_sum_assignment(torch.cdist(effects, self.wanted.effects) ** 2)
+    def _refined(self, family: Family, parameters: np.ndarray) -> AffineFit:
+        matrix = family.standard(parameters[None])[0, :-1]
+        if matrix.size <= self.settings.refinement.most_numbers:
+            pairs = self._pairs(self.found.effects @ matrix)
+            errors = self._paired(self.found, pairs)[2]
+            for stage in self.settings.refinement.stages:
+                parameters = self._minimised(family, parameters, pairs, stage, errors)
+        return self._scored(family, parameters)
+
+    def _minimised(
+        self,
+        family: Family,
+        start: np.ndarray,
+        pairs: tuple[tuple[int, int], ...],
+        stage: tuple[float, float],
+        errors: np.ndarray,
+        prediction: Linearised | None = None,
+    ) -> np.ndarray:
+        found, wanted, _ = self._paired(self.found, pairs)
+        (floor, reach), goal = stage, wanted.flat()
+
+        def residuals(batch: np.ndarray) -> np.ndarray:
+            maps = family.standard(batch)
+            gaps = (found.mapped(maps[:, :-1], maps[:, -1:]).flat() - goal) / (errors + floor)
+            if prediction is None:
+                return gaps / reach
+            return np.c_[gaps, prediction(maps[..., ~self.binary])] / reach
+
+        settings = self.settings.refinement
+        return minimise(residuals, start, len(goal), settings.steps, settings.tolerance)
+
+    def _scored(self, family: Family, parameters: np.ndarray) -> AffineFit:
+        """On the mapped steps themselves: whitening drops a sensor seen only as episodes end."""
+        to_source = self._with_exact_binary_sensors(family.raw(parameters), family)
+        found = self.target.mapped(to_source.then(self.standardising)).moments()
+        pairs = self._pairs(found.effects)
+        found, wanted, errors = self._paired(found, pairs)
+        gaps, (floor, reach) = found.flat() - wanted.flat(), self.settings.refinement.stages[-1]
+        # A source with few sensors fits some part of many a larger target, so that counts less.
+        share = min(1, self.source.sensors / self.whitened.sensors) ** 0.5
+        resemblance = share * _resemblance(np.maximum(np.abs(gaps) - errors, 0), wanted)
+        misfit = cauchy_loss(gaps / (reach * (errors + floor)))
+        return AffineFit(to_source, misfit, resemblance, pairs, family, parameters)
+
+    def _with_exact_binary_sensors(self, to_source: Affine, family: Family) -> Affine:
+        """Round each binary sensor to its nearer value and refit it; keep those that are exact."""
+        if family.reorders or not self.binary.any():
+            return to_source
+        own, seen = self.source.visited()[:, self.binary], self.target.visited()
+        low, high = own.min(axis=0), own.max(axis=0)
+        values = to_source(seen)[:, self.binary]
+        inputs, solver = self._white_visited
+        for _ in range(self.settings.refinement.steps):
+            rounded = np.where(values > (low + high) / 2, high, low)
+            coefficients = solver @ rounded
+            values = inputs @ coefficients
+        exact = np.abs(values - rounded).max(axis=0) < 1e-2 * np.ptp(rounded, axis=0)
+        # Two sensors that were rounded to the same values cannot both be right.
+        exact &= np.sum(cdist(rounded.T, rounded.T, "cityblock") == 0, axis=1) == 1
+        refitted = self.whitening.then(Affine(coefficients[:-1, exact], coefficients[-1, exact]))
+        matrix, offset = to_source.matrix.copy(), to_source.offset.copy()
+        columns = np.flatnonzero(self.binary)[exact]
+        matrix[:, columns], offset[columns] = refitted
+        return Affine(matrix, offset)
+
+    @cached_property
+    def _white_visited(self) -> tuple[np.ndarray, np.ndarray]:
+        """With a column of ones; and its pseudo-inverse."""
+        inputs = np.pad(self.whitened.visited(), ((0, 0), (0, 1)), constant_values=1)
+        return inputs, np.linalg.pinv(inputs.T @ inputs) @ inputs.T
+
+    def _pairs(self, effects: np.ndarray) -> tuple[tuple[int, int], ...]:
+        theirs, own = linear_sum_assignment(cdist(effects, self.wanted.effects, "sqeuclidean"))
+        return tuple(zip(theirs.tolist(), own.tolist(), strict=True))
+
+    def _paired(
+        self, found: Moments, pairs: tuple[tuple[int, int], ...]
+    ) -> tuple[Moments, Moments, np.ndarray]:
+        """The target's moments, the source's, and their errors, for the paired actions alone."""
+        theirs, own = np.transpose(pairs)
         wanted, errors = (x._replace(effects=x.effects[own]) for x in (self.wanted, self.errors))
-        return theirs, wanted, _flat(errors)
+        return found._replace(effects=found.effects[theirs]), wanted, errors.flat()
 
 
-def _flat(moments: Moments) -> Tensor:
-    return torch.cat([each.flatten() for each in moments])
+def _resemblance(unexplained: np.ndarray, wanted: Moments) -> float:
+    """From the gaps in the dynamics and in the actions' effects that noise does not explain.
 
-
-def _cauchy(gaps: Tensor) -> float:
-    return gaps.square().log1p().mean().item()
-
-
-def _resemblance(unexplained: Tensor, wanted: Moments) -> float:
-    """Judged by the dynamics and the actions' effects, less what chance explains.
-
-    Either dynamics will do: collisions spoil the plain ones, and in a grid every move is a jolt.
+    The better of the two fits of the dynamics counts. Collisions spoil the plain fit, and in a
+    grid world the robust fit takes every move for an outlier.
     """
-    sizes = [wanted.dynamics[0].numel()] * 2 + [wanted.effects.numel()]
-    *dynamics, effects = unexplained[: sum(sizes)].split(sizes)
+    size = wanted.dynamics[0].size
+    *dynamics, effects, _ = np.split(unexplained, np.cumsum([size, size, wanted.effects.size]))
     missed = min(
-        torch.cat([gaps, effects]).norm() / (torch.cat([whole, wanted.effects]).norm() + 1e-12)
+        np.linalg.norm(np.r_[gaps, effects])
+        / (np.linalg.norm(np.r_[whole, wanted.effects]) + 1e-12)
         for gaps, whole in zip(dynamics, wanted.dynamics, strict=True)
     )
-    return (1 - missed).clamp(min=0).item() ** 2
+    return max(1 - float(missed), 0) ** 2
 
 
-def _is_switch(states: Tensor) -> Tensor:
-    low, high = states.aminmax(dim=0)
-    return (torch.minimum(states - low, high - states) <= 1e-4 * (high - low)).all(dim=0)
-
-
-def _place_and_size(states: Tensor, is_switch: Tensor) -> tuple[Tensor, Tensor]:
-    low, high = states.aminmax(dim=0)
-    return low.where(is_switch, states.mean(dim=0)), (high - low).where(is_switch, states.std(0))
+def _place_and_size(states: np.ndarray, binary: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each sensor's mean and standard deviation; for a binary one, its lower value and range."""
+    return (
+        np.where(binary, states.min(axis=0), states.mean(axis=0)),
+        np.where(binary, np.ptp(states, axis=0), states.std(axis=0)),
+    )

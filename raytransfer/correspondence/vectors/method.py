@@ -2,13 +2,17 @@
 
 from typing import Any, cast
 
+import torch
+
 from raytransfer.config.schema import CorrespondenceConfig
-from raytransfer.correspondence.method import Method, Start
+from raytransfer.correspondence.method import Diagnosis, Method, Start
 from raytransfer.correspondence.pair import Correspondence
 from raytransfer.correspondence.problem import Problem, RandomPlay, TaskShape
 from raytransfer.correspondence.vectors.affine_fit import AffineFit
-from raytransfer.correspondence.vectors.alignment import align_vectors
+from raytransfer.correspondence.vectors.alignment import Alignment, align_vectors
+from raytransfer.correspondence.vectors.diagnosis import diagnose
 from raytransfer.correspondence.vectors.networks import VectorGenerator
+from raytransfer.correspondence.vectors.settings import VectorSettings
 from raytransfer.errors import InputError
 
 VECTOR_MAP_DEFAULTS: dict[str, Any] = {"updates": 400, "batch_size": 64, "learning_rate": 2e-4}
@@ -16,6 +20,11 @@ MOST_SENSORS = 256
 
 
 class VectorMethod(Method):
+    """An affine map by the method of moments, then a learned residual."""
+
+    settings_type = VectorSettings
+    settings: VectorSettings
+
     def defaults(self, given: CorrespondenceConfig) -> dict[str, Any]:
         return VECTOR_MAP_DEFAULTS
 
@@ -32,17 +41,21 @@ class VectorMethod(Method):
         return None
 
     def resemblance(self, random: RandomPlay) -> float:
-        return align_vectors(random.source, random.target, random.action_counts)[0].resemblance
+        return self._align(random).fits[0].resemblance
 
     def align(self, problem: Problem) -> list[Start]:
-        random = problem.random
-        fits = align_vectors(random.source, random.target, random.action_counts)
-        return [_start(fit, random) for fit in fits]
+        fits, looks_unchanged = self._align(problem.random)
+        return [Start(_pair(fit, problem.random), fit.resemblance, looks_unchanged) for fit in fits]
+
+    def diagnose(self, pair: Correspondence, problem: Problem) -> Diagnosis:
+        return diagnose(pair, problem, self.settings.diagnosis)
+
+    def _align(self, random: RandomPlay) -> Alignment:
+        return align_vectors(random.source, random.target, random.action_counts, self.settings)
 
 
-def _start(fit: AffineFit, random: RandomPlay) -> Start:
+def _pair(fit: AffineFit, random: RandomPlay) -> Correspondence:
     pair = Correspondence.between(random.source, random.target, "vector").eval()
-    inverse = fit.matrix.pinverse()
-    cast(VectorGenerator, pair.to_source).start_at(fit.matrix, fit.offset)
-    cast(VectorGenerator, pair.to_target).start_at(inverse, -fit.offset @ inverse)
-    return Start(pair, fit.resemblance)
+    cast(VectorGenerator, pair.to_source).start_at(*map(torch.tensor, fit.to_source))
+    cast(VectorGenerator, pair.to_target).start_at(*map(torch.tensor, fit.to_source.inverse()))
+    return pair

@@ -3,113 +3,187 @@
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional
 
+from raytransfer.correspondence.vectors.settings import MomentSettings
 from raytransfer.errors import InputError
 from raytransfer.tasks.memory import Memory
 
-MOST_ROWS = 20_000
-BLOCKS = 8
-REWEIGHTINGS = 10
+
+class Affine(NamedTuple):
+    """The map `states @ matrix + offset`."""
+
+    matrix: np.ndarray
+    offset: np.ndarray
+
+    def __call__(self, states: np.ndarray) -> np.ndarray:
+        return states @ self.matrix + self.offset
+
+    def then(self, other: "Affine") -> "Affine":
+        return Affine(self.matrix @ other.matrix, other(self.offset))
+
+    def inverse(self) -> "Affine":
+        matrix = np.linalg.pinv(self.matrix)
+        return Affine(matrix, -self.offset @ matrix)
 
 
 class Moments(NamedTuple):
-    dynamics: Tensor
-    """The change of state as a linear function of the state: without jolts, and with them."""
-    effects: Tensor
-    """The change that each action adds."""
-    means: Tensor
-    """Under each column of `Steps.marks`, as are `covariances`."""
-    covariances: Tensor
+    dynamics: np.ndarray
+    """(2, sensors, sensors): the change of state as a linear function of the state, fitted
+    without the outlier steps and then with them."""
+    effects: np.ndarray
+    """(actions, sensors): the change that each action adds."""
+    means: np.ndarray
+    """(subsets, sensors), for each column of `Steps.subsets`, as are `covariances`."""
+    covariances: np.ndarray
 
-    def mapped(self, matrix: Tensor, offset: Tensor, inverse: Tensor) -> "Moments":
-        """Those of `states @ matrix + offset`. There may be a batch of maps."""
-        each, back = matrix.unsqueeze(-3), inverse.unsqueeze(-3)
-        dynamics = back @ self.dynamics @ each
-        effects = self.effects @ matrix - offset @ dynamics[..., 0, :, :]
+    def mapped(self, matrix: np.ndarray, offset: np.ndarray) -> "Moments":
+        """Those of `states @ matrix + offset`, for a batch of maps. Each offset is a row."""
+        ridge = 1e-9 * np.eye(matrix.shape[-1])
+        inverse = np.linalg.solve(matrix.mT @ matrix + ridge, matrix.mT)
+        each = matrix[:, None]
+        dynamics = inverse[:, None] @ self.dynamics @ each
+        effects = self.effects @ matrix - offset @ dynamics[:, 0]
         return Moments(
             dynamics, effects, self.means @ matrix + offset, each.mT @ self.covariances @ each
         )
 
+    def flat(self) -> np.ndarray:
+        """All in one vector; or for a batch, in one row each."""
+        batch = self.effects.shape[:-2]
+        return np.concatenate([each.reshape(*batch, -1) for each in self], axis=-1)
+
 
 class Steps(NamedTuple):
-    states: Tensor
-    changes: Tensor
-    actions: Tensor
+    """A task's transitions, a row each."""
+
+    states: np.ndarray
+    changes: np.ndarray
+    """The next state less the state."""
+    actions: np.ndarray
     """One-hot."""
-    marks: Tensor
-    """Columns of weights: every step, first ones, terminal ones, rewarding ones, and far ones."""
-    smooth: Tensor
-    """A column of weights that are low for jolts, such as collisions."""
+    subsets: np.ndarray
+    """Five columns of weights. They pick every step, first steps, terminal steps, steps with more
+    than the median reward, and (by their distance) states far from the mean."""
+    inliers: np.ndarray
+    """A column of weights that are low for outlier steps, such as collisions."""
 
     @classmethod
-    def of(cls, memory: Memory, actions: int) -> "Steps":
-        memory = memory.select(np.arange(min(len(memory), MOST_ROWS)))
+    def of(cls, memory: Memory, actions: int, settings: MomentSettings) -> "Steps":
+        """From a memory of random play in a task with that many `actions`."""
+        memory = memory.select(np.arange(min(len(memory), settings.most_steps)))
         states, after = (
-            torch.from_numpy(memory.frames[each[:, 0]]).double()
-            for each in (memory.states, memory.next_states)
+            memory.frames[each[:, 0]].astype(float) for each in (memory.states, memory.next_states)
         )
-        taken = functional.one_hot(torch.from_numpy(memory.actions).long(), actions).double()
-        ones = torch.ones(len(memory), 1, dtype=torch.double)
-        steps = cls(states, after - states, taken, ones, ones)
-        white = steps.mapped(*steps.whitening())
+        ones = np.ones((len(memory), 1))
+        steps = cls(states, after - states, np.eye(actions)[memory.actions], ones, ones)
+        white = steps.mapped(steps.whitening())
         rewarding = memory.rewards > np.median(memory.rewards)
-        marks = torch.from_numpy(np.c_[np.roll(memory.last, 1), memory.terminated, rewarding])
-        marks = torch.cat([ones, marks, white.states.norm(dim=1, keepdim=True)], dim=1)
-        return steps._replace(marks=marks, smooth=white._smooth_weights())
+        distances = np.linalg.norm(white.states, axis=1)
+        subsets = np.c_[ones, np.roll(memory.last, 1), memory.terminated, rewarding, distances]
+        return steps._replace(subsets=subsets, inliers=white._inliers(settings.reweightings))
 
-    def visited(self) -> Tensor:
+    @property
+    def sensors(self) -> int:
+        return self.states.shape[1]
+
+    def visited(self) -> np.ndarray:
         """The states before each step, then those after: some occur only at an episode's end."""
-        return torch.cat([self.states, self.states + self.changes])
+        return np.r_[self.states, self.states + self.changes]
 
-    def mapped(self, matrix: Tensor, offset: Tensor) -> "Steps":
-        return self._replace(states=self.states @ matrix + offset, changes=self.changes @ matrix)
+    def mapped(self, affine: Affine) -> "Steps":
+        return self._replace(states=affine(self.states), changes=self.changes @ affine.matrix)
 
-    def whitening(self) -> tuple[Tensor, Tensor]:
-        """Arguments of `mapped`. Sensors that only repeat others are dropped."""
-        spread = self.states.std(dim=0)
-        if not spread.any():
+    def standardising(self) -> Affine:
+        """The map that gives each sensor a mean of 0 and a standard deviation of 1."""
+        spread = spreads(self.states)
+        return Affine(np.diag(1 / spread), -self.states.mean(axis=0) / spread)
+
+    def whitening(self) -> Affine:
+        """The map to uncorrelated sensors of variance 1. Those that add nothing are dropped."""
+        if not np.ptp(self.states, axis=0).any():
             raise InputError("a task's observations never change, so they cannot be aligned")
-        spread = spread.where(spread > 0, 1)
-        variances, axes = torch.linalg.eigh(torch.atleast_2d((self.states / spread).T.cov()))
-        kept = variances > 1e-9
-        matrix = axes[:, kept] / variances[kept].sqrt() / spread[:, None]
-        return matrix, -self.states.mean(dim=0) @ matrix
+        standardising = self.standardising()
+        standard = standardising(self.states)
+        variances, axes = np.linalg.eigh(standard.T @ standard / len(standard))
+        # Observations are float32, so a sensor that repeats others does so only up to rounding.
+        rounding = (np.finfo(np.float32).eps * standardising.offset) ** 2 @ axes**2
+        kept = variances > np.minimum(1e-9 + rounding, variances[-1] / 2)
+        matrix = axes[:, kept] / np.sqrt(variances[kept])
+        return standardising.then(Affine(matrix, np.zeros(kept.sum())))
 
     def moments(self) -> Moments:
-        size = self.states.shape[1]
-        smooth, effects = self._regression(self.smooth).tensor_split([size])
-        dynamics = torch.stack([smooth, self._regression(self.marks[:, :1])[:size]])
-        # A mark that is never set counts every step.
-        weights = (self.marks + 1e-9) / (self.marks + 1e-9).sum(dim=0)
-        means = weights.T @ self.states
-        seconds = torch.stack([(each * self.states.T) @ self.states for each in weights.T])
-        return Moments(dynamics, effects, means, seconds - means[:, None] * means[..., None])
+        return _from_sums(*self._sums())
 
-    def errors(self) -> Moments:
-        """The standard error of each moment, from leaving out stretches of play in turn."""
-        blocks = torch.arange(len(self.states)) * BLOCKS // len(self.states)
-        rests = (Steps(*(column[blocks != block] for column in self)) for block in range(BLOCKS))
-        moments = zip(*(rest.moments() for rest in rests), strict=True)
-        return Moments(*(torch.stack(each).std(dim=0) * (BLOCKS - 1) ** 0.5 for each in moments))
+    def moments_and_errors(self, blocks: int) -> tuple[Moments, Moments]:
+        """With standard errors by the jackknife, which leaves out each of `blocks` stretches."""
+        stretches = zip(*(np.array_split(column, blocks) for column in self), strict=True)
+        parts = [Steps(*columns)._sums() for columns in stretches]
+        totals = [sum(each) for each in zip(*parts, strict=True)]
+        rests = [_from_sums(*map(np.subtract, totals, part)) for part in parts]
+        errors = (np.std(each, axis=0, ddof=1) for each in zip(*rests, strict=True))
+        return _from_sums(*totals), Moments(*(each * (blocks - 1) ** 0.5 for each in errors))
 
-    def _smooth_weights(self) -> Tensor:
-        """Those of a regression with Student's t errors, of whitened steps."""
-        weights, size = self.smooth, self.states.shape[1]
-        inputs = torch.cat([self.states, self.actions], dim=1)
-        floor = (1e-3 * self.changes.square().mean() + 1e-12) * torch.eye(size)
-        for _ in range(REWEIGHTINGS):
-            errors = self.changes - inputs @ self._regression(weights)
-            scatter = (weights * errors).T @ errors / len(errors) + floor
-            distances = (errors @ scatter.inverse() * errors).sum(dim=1, keepdim=True)
-            weights = ((size + 1) / (distances + 1)).clamp(max=1)
+    def _sums(self) -> tuple[np.ndarray, np.ndarray]:
+        """Weighted sums of products, from which every moment follows."""
+        inputs = np.c_[self.states, self.actions]
+        both = np.c_[inputs, self.changes]
+        regressions = np.stack([(self.inliers * inputs).T @ both, inputs.T @ both])
+        states = np.c_[self.states, np.ones(len(inputs))]
+        # The small constant makes an empty subset stand for every step.
+        subsets = np.stack([(weights * states.T) @ states for weights in self.subsets.T + 1e-9])
+        return regressions, subsets
+
+    def _inliers(self, rounds: int) -> np.ndarray:
+        """Weights from a regression of whitened steps that assumes Student's t errors."""
+        weights, inputs = self.inliers, np.c_[self.states, self.actions]
+        both = np.c_[inputs, self.changes]
+        floor = 1e-3 * np.mean(self.changes**2) + 1e-12
+        for _ in range(rounds):
+            errors = self.changes - inputs @ _regression((weights * inputs).T @ both)
+            weights = student_weights(errors @ error_whitening(errors, weights, floor))
         return weights**2
 
-    def _regression(self, weights: Tensor) -> Tensor:
-        """Of the change on the state and the action."""
-        inputs = torch.cat([self.states, self.actions], dim=1)
-        weighted = (weights * inputs).T
-        ridge = 1e-6 * len(inputs) * torch.eye(inputs.shape[1])
-        return torch.linalg.solve(weighted @ inputs + ridge, weighted @ self.changes)
+
+def spreads(states: np.ndarray) -> np.ndarray:
+    """Each sensor's standard deviation, or 1 if it is constant."""
+    return np.where(np.ptp(states, axis=0) > 0, states.std(axis=0), 1)
+
+
+def is_binary(states: np.ndarray) -> np.ndarray:
+    """Whether each sensor takes at most two values."""
+    low, high = states.min(axis=0), states.max(axis=0)
+    return (np.minimum(states - low, high - states) <= 1e-4 * (high - low)).all(axis=0)
+
+
+def is_one_hot(states: np.ndarray) -> bool:
+    """Whether they encode a `Discrete` observation."""
+    return bool(np.isin(states, (0, 1)).all() and (states.sum(axis=1) == 1).all())
+
+
+def error_whitening(errors: np.ndarray, weights: np.ndarray, floor: float) -> np.ndarray:
+    """The matrix that whitens weighted `errors`, once `floor` is added to their variances."""
+    scatter = (weights * errors).T @ errors / len(errors) + floor * np.eye(errors.shape[1])
+    variances, axes = np.linalg.eigh(scatter)
+    return axes / np.sqrt(variances.clip(min=floor))
+
+
+def student_weights(white_errors: np.ndarray) -> np.ndarray:
+    """A column: each row's weight under Student's t with one degree of freedom, at most 1."""
+    distances = np.einsum("ij,ij->i", white_errors, white_errors)[:, None]
+    return np.minimum((white_errors.shape[1] + 1) / (distances + 1), 1)
+
+
+def _regression(products: np.ndarray) -> np.ndarray:
+    """Ridge coefficients, from the products of the inputs with the inputs and then the outputs."""
+    size = len(products)
+    gram, cross = products[:, :size], products[:, size:]
+    return np.linalg.solve(gram + (1e-6 * gram.trace() / size + 1e-12) * np.eye(size), cross)
+
+
+def _from_sums(regressions: np.ndarray, subsets: np.ndarray) -> Moments:
+    size = subsets.shape[1] - 1
+    robust, plain = map(_regression, regressions)
+    averages = subsets / subsets[:, -1:, -1:].clip(min=1e-12)
+    means = averages[:, -1, :-1]
+    covariances = averages[:, :-1, :-1] - means[:, None] * means[..., None]
+    return Moments(np.stack([robust[:size], plain[:size]]), robust[size:], means, covariances)
