@@ -227,6 +227,14 @@ def test_changes_in_words(change, phrases, cart_dynamics):
     assert METHOD.diagnose(pair, problem_of(source, target, cart_dynamics)).changes == phrases
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_mixture_is_called_one_though_a_single_sensor_dominates_it(seed, cart_dynamics):
+    source, truth = play(CART, 0), play(CART, 1)
+    target = mixed(truth, seed)
+    pair, problem = true_pair(source, truth, target), problem_of(source, target, cart_dynamics)
+    assert METHOD.diagnose(pair, problem).changes == ["all 4 sensors are mixed"]
+
+
 def test_the_diagnosis_gives_the_matrix_and_each_sensors_fit(cart_dynamics):
     source, truth = play(CART, 0), play(CART, 1)
     matrix = np.random.default_rng(0).normal(size=(5, 4))

@@ -126,7 +126,9 @@ class AffineFitter:
             about = family.standard(parameters[None])[0][:, ~self.binary]
             if np.abs(about - linearised.about).max() < settings.settled:
                 break
-        ratio = self._prediction.ratio(target.mapped(Affine(about[:-1], about[-1])), actions)
+        rounding = self.target.rounding()[:, None] * self.whitening.matrix @ about[:-1]
+        mapped = target.mapped(Affine(about[:-1], about[-1]))
+        ratio = self._prediction.ratio(mapped, actions, rounding)
         if not ratio <= settings.most_error:
             return fit
         return self._scored(family, parameters)._replace(exact=True)

@@ -1,6 +1,5 @@
 """What a map between vectors says of the target's sensors, whichever method found it."""
 
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -62,7 +61,11 @@ def diagnose(pair: Correspondence, problem: Problem, settings: DiagnosisSettings
         changes = _relabelled(dict(labels.tolist()), seen.shape[1], settings)
     else:
         unexplained = np.var(centred - standard @ solved, axis=0) / spreads(seen) ** 2
-        changes = _sensor_changes(seen, own, unexplained, settings)
+        # In a mixture, a sensor's small terms may be all that carries some source sensor. The
+        # inverse map then magnifies them, so they may not be left out of its formula.
+        gains = np.abs(np.linalg.pinv(solved / spreads(seen), rcond=1e-6)).max(axis=1)
+        formulas = _formulas(seen, own, unexplained, settings.negligible / gains.clip(min=1))
+        changes = _sensor_changes(seen, own, formulas, unexplained, settings)
     if len(changes) > (most := settings.most_phrases):
         changes[most - 1 :] = [f"{len(changes) - most + 1} more changes"]
     held_out = split_held_out(source)[1]
@@ -109,14 +112,17 @@ def _relabelled(was: dict[int, int], count: int, settings: DiagnosisSettings) ->
 
 
 def _sensor_changes(
-    seen: np.ndarray, own: np.ndarray, unexplained: np.ndarray, settings: DiagnosisSettings
+    seen: np.ndarray,
+    own: np.ndarray,
+    formulas: dict[int, Formula],
+    unexplained: np.ndarray,
+    settings: DiagnosisSettings,
 ) -> list[str]:
     """`unexplained` is the share of each target sensor's variance that the source's leave."""
     count, source_count = seen.shape[1], own.shape[1]
     varies = np.ptp(seen, axis=0) > 0
     new = [i for i in range(count) if unexplained[i] > 1 - settings.new_below]
     new += [i for i in range(source_count, count) if not varies[i]]
-    formulas = _formulas(seen, own, unexplained, settings.negligible)
     mixed = [i for i in np.flatnonzero(varies).tolist() if i not in formulas and i not in new]
     formulas = {i: formula for i, formula in formulas.items() if i not in new}
     sums = [i for i, formula in formulas.items() if len(formula.factors) > 1]
@@ -144,38 +150,36 @@ def _sensor_changes(
     if new:
         phrases.append(f"{_are(sorted(new))} new")
     used = {sensor for formula in formulas.values() for sensor in formula.factors}
-    if not mixed and varies.sum() < np.count_nonzero(np.ptp(own, axis=0)):
-        phrases.append(f"the source's {_are(sorted(set(range(source_count)) - used))} missing")
+    missing = [i for i in np.flatnonzero(np.ptp(own, axis=0)).tolist() if i not in used]
+    if missing and not mixed and varies.sum() < source_count:
+        phrases.append(f"the source's {_are(missing)} missing")
     return phrases
 
 
 def _formulas(
-    seen: np.ndarray, own: np.ndarray, unexplained: np.ndarray, tolerance: float
+    seen: np.ndarray, own: np.ndarray, unexplained: np.ndarray, tolerances: np.ndarray
 ) -> dict[int, Formula]:
     """For each target sensor that one or two of the source's explain nearly as well as all do."""
     standard, standard_seen = ((x - x.mean(axis=0)) / spreads(x) for x in (own, seen))
     among, across = (standard.T @ x / len(own) for x in (standard, standard_seen))
     formulas = {}
     for sensor in np.flatnonzero(np.ptp(seen, axis=0)).tolist():
-        links = across[:, sensor]
-        ranked = np.argsort(-np.abs(links), kind="stable").tolist()
-        # Of equally good sensors, such as duplicates, its own number comes first.
-        singles = [sensor] if sensor < len(links) else []
-        if singles and links[sensor] ** 2 < links[ranked[0]] ** 2 - 1e-3:
-            singles = []
-        best, enough = (singles or ranked)[0], 1 - unexplained[sensor] - tolerance**2
-        if links[best] ** 2 >= enough:
-            formulas[sensor] = _line(seen[:, sensor], own[:, best], best, tolerance)
+        values, links, tolerance = seen[:, sensor], across[:, sensor], tolerances[sensor]
+        explained = 1 - unexplained[sensor]
+        # Of equally good source sensors, such as duplicates, the one of its own number wins.
+        ranked = np.argsort(-np.abs(links) - 1e-3 * np.eye(1, len(links), sensor)[0]).tolist()
+        if links[ranked[0]] ** 2 >= explained - tolerance**2:
+            formulas[sensor] = _line(values, own[:, ranked[0]], ranked[0], tolerance)
             continue
-        for pair in map(list, combinations(ranked[:4], 2)):
+        others = (other for other in range(len(links)) if other != ranked[0])
+        for pair in (sorted([ranked[0], other]) for other in others):
             solved = np.linalg.lstsq(among[np.ix_(pair, pair)], links[pair])[0]
-            if solved @ links[pair] >= enough + 0.9 * tolerance**2:
-                factors = solved * seen[:, sensor].std() / spreads(own[:, pair])
-                offset = np.mean(seen[:, sensor] - own[:, pair] @ factors)
-                formulas[sensor] = Formula(
-                    dict(sorted(zip(pair, factors, strict=True))),
-                    offset if abs(offset) > tolerance * seen[:, sensor].std() else 0,
-                )
+            # Two terms fit by chance more easily than one, so they must fit more closely.
+            if solved @ links[pair] >= explained - (tolerance / 3) ** 2:
+                factors = solved * values.std() / spreads(own[:, pair])
+                offset = np.mean(values - own[:, pair] @ factors)
+                offset = offset if abs(offset) > tolerance * values.std() else 0
+                formulas[sensor] = Formula(dict(zip(pair, factors, strict=True)), offset)
                 break
     return formulas
 

@@ -90,6 +90,10 @@ class Steps(NamedTuple):
         """The states before each step, then those after: some occur only at an episode's end."""
         return np.r_[self.states, self.states + self.changes]
 
+    def rounding(self) -> np.ndarray:
+        """About how far each sensor is off for having been stored as float32."""
+        return np.finfo(np.float32).eps / 2 * np.sqrt(np.mean(self.states**2, axis=0))
+
     def mapped(self, affine: Affine) -> "Steps":
         return self._replace(states=affine(self.states), changes=self.changes @ affine.matrix)
 
@@ -105,9 +109,9 @@ class Steps(NamedTuple):
         standardising = self.standardising()
         standard = standardising(self.states)
         variances, axes = np.linalg.eigh(standard.T @ standard / len(standard))
-        # Observations are float32, so a sensor that repeats others does so only up to rounding.
-        rounding = (np.finfo(np.float32).eps * standardising.offset) ** 2 @ axes**2
-        kept = variances > np.minimum(1e-9 + rounding, variances[-1] / 2)
+        # A sensor that repeats others does so only up to a few rounding errors.
+        noise = (3 * self.rounding() * standardising.matrix.diagonal()) ** 2 @ axes**2
+        kept = variances > np.minimum(1e-12 + noise, variances[-1] / 2)
         matrix = axes[:, kept] / np.sqrt(variances[kept])
         return standardising.then(Affine(matrix, np.zeros(kept.sum())))
 

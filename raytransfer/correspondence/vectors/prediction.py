@@ -82,13 +82,17 @@ class PredictionErrors:
         predicted, self.derivatives = self.model(source.states, source.actions.argmax(axis=1))
         self.errors = source.changes - predicted
 
-    def ratio(self, mapped: Steps, actions: np.ndarray) -> float:
-        """The median error on the `mapped` target, as a multiple of that on the source."""
+    def ratio(self, mapped: Steps, actions: np.ndarray, rounding: np.ndarray) -> float:
+        """The median error on the `mapped` target, as a multiple of that on the source.
+
+        Each row of `rounding` is the mapped rounding error of one target sensor. It is allowed for,
+        since a nearly singular mixture magnifies it.
+        """
         theirs, own = (
             np.median(np.sum((errors @ self.model.error_whitening) ** 2, axis=1)) + 1
             for errors in (mapped.changes - self.model(mapped.states, actions)[0], self.errors)
         )
-        return float(np.sqrt(theirs / own))
+        return float(np.sqrt(theirs / (own + np.sum((rounding @ self.model.error_whitening) ** 2))))
 
     def linearised(self, target: Steps, actions: np.ndarray, about: np.ndarray) -> Linearised:
         """The gradient of the target's robust squared error, less that of the source's own.
