@@ -394,6 +394,7 @@ def overridden(settings: T, changes: Mapping[str, Any], key: str) -> T:
     if not changes:
         return settings
     known, values = vars(settings), {}
+    hints = get_type_hints(type(settings), include_extras=True)
     for name, value in changes.items():
         if name not in known:
             raise InputError(f"unknown key '{key}.{name}'; {suggest(name, known)}")
@@ -401,7 +402,7 @@ def overridden(settings: T, changes: Mapping[str, Any], key: str) -> T:
             values[name] = overridden(known[name], value, f"{key}.{name}")
             continue
         try:
-            values[name] = TypeAdapter(get_type_hints(type(settings))[name]).validate_python(value)
+            values[name] = TypeAdapter(hints[name]).validate_python(value)
         except ValidationError as error:
             raise InputError(f"{key}.{name}: {error.errors()[0]['msg']}, not {value!r}") from None
     return replace(settings, **values)  # type: ignore[type-var]
