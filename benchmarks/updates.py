@@ -8,16 +8,15 @@ import time
 import torch
 
 from raytransfer.catalogue import GENERATORS
-from raytransfer.config.schema import (
-    FROM_LOSS_DEFAULTS,
-    WARP_DEFAULTS,
-    CorrespondenceConfig,
-    LossConfig,
-)
-from raytransfer.correspondence.learner import Learner, Problem, Worker
+from raytransfer.config.schema import CorrespondenceConfig, LossConfig
+from raytransfer.correspondence.frames.method import WARP_DEFAULTS
+from raytransfer.correspondence.gan.method import FROM_LOSS_DEFAULTS
+from raytransfer.correspondence.learner import Learner, Worker
 from raytransfer.correspondence.pair import Correspondence
+from raytransfer.correspondence.problem import Problem
 from raytransfer.hardware import keep_freed_memory
-from raytransfer.sources.library import Source, find_source
+from raytransfer.sources.library import find_source
+from raytransfer.sources.source import Source
 
 
 def seconds_an_update(source: Source, name: str, size: str, device: torch.device) -> float:

@@ -35,12 +35,16 @@ def main(folder: Path, only: str = "", seeds: int = 3, first_seed: int = 0) -> N
         for seed in range(first_seed, first_seed + seeds):
             file = folder / "rows" / f"{target.source} {target.name} {seed}.json".replace("/", "by")
             if not file.exists():
-                file.write_text(json.dumps(measure(target, source_run(target.source, folder), seed)))
+                file.write_text(
+                    json.dumps(measure(target, source_run(target.source, folder), seed))
+                )
             rows.append(json.loads(file.read_text()))
     table = pd.DataFrame(rows)
     print(table.round(2).to_string())
     harmed = (table["gain"] < -MOST_HARM).sum()
-    print(f"{len(table)} runs on {len(table) // seeds} targets: {dict(table['verdict'].value_counts())}")
+    print(
+        f"{len(table)} runs on {len(table) // seeds} targets: {dict(table['verdict'].value_counts())}"
+    )
     print(f"{table['is_right'].sum()} verdicts are right; {harmed} runs did harm")
     print(f"The least gain over the unchanged agent is {table['gain'].min():+.2f} of the source's")
 

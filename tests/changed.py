@@ -10,7 +10,7 @@ from raytransfer.correspondence.pair import Correspondence
 
 VECTORS = gym.spaces.Box(-np.inf, np.inf, (4,))
 MIXING = np.random.default_rng(3).normal(size=(4, 4)).astype(np.float32)
-UNITS = np.array([100, 100, 57.3, 57.3], np.float32)
+UNITS = np.array([100, 100, 0.1, 57.3], np.float32)
 
 
 def mix(observation):
@@ -76,6 +76,17 @@ class MatchSpreads(Method):
         return Diagnosis(["sensors rescaled"], {})
 
 
+class Negating(MatchSpreads):
+    """Its map makes things worse."""
+
+    maps_actions = False
+
+    def align(self, problem):
+        (start,) = super().align(problem)
+        start.pair.to_source.factors.data *= -1
+        return [start]
+
+
+gym.register("Blind-v0", lambda: seen(lambda _: np.random.normal(size=4)))
 gym.register("Mixed-v0", mixed)
 gym.register("OtherUnits-v0", in_other_units)
-gym.register("SignedActions-v0", signed_actions)

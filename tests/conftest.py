@@ -9,7 +9,8 @@ import pytest
 import torch
 
 from raytransfer.config.schema import TaskConfig
-from raytransfer.sources.library import Source, find_source
+from raytransfer.sources.library import find_source
+from raytransfer.sources.source import Source
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.rollouts import collect
 

@@ -7,7 +7,8 @@ import raytransfer as rt
 from raytransfer.analysis import aggregates
 from raytransfer.analysis.metrics import Curve, transfer_metrics
 from raytransfer.analysis.overview_figures import _targets
-from raytransfer.analysis.statistics import Estimate, recovery_of
+from raytransfer.analysis.statistics import Estimate
+from raytransfer.analysis.verdict import Baselines
 from raytransfer.runs.claims import claim
 
 
@@ -34,6 +35,11 @@ def test_seeds_are_resampled_within_tasks_and_lone_runs_across_them():
     assert lone.low < 2.5 < 4.5 < lone.high
 
 
+def test_a_task_with_one_seed_leaves_the_others_stratified():
+    strata = [np.full(3, level) for level in range(8)]
+    assert aggregates.interquartile_mean([*strata, np.array([3.5])]) == (3.5, 3.5, 3.5)
+
+
 def test_intervals_cover_the_true_interquartile_mean():
     rng = np.random.default_rng(0)
     draws = (rng.normal(size=(4, 10)) + np.arange(4)[:, None] for _ in range(100))
@@ -57,17 +63,6 @@ def test_a_profile_is_the_share_of_runs_at_each_level():
     assert (low[1], high[1]) == (0.5, 1)
 
 
-def test_a_high_score_on_a_task_that_looks_unlike_the_source_is_no_match():
-    returns = {
-        "score_returns": [21, 22],
-        "source_score_returns": [20, 20],
-        "random_score_returns": [0, 0],
-    }
-    results = {"score": 21.5, **returns}
-    assert recovery_of(results | {"resemblance": 0.8})["matched"]
-    assert not recovery_of(results | {"resemblance": 0.2})["matched"]
-
-
 def test_a_transfer_is_measured_against_a_run_from_scratch_on_its_target(tmp_path):
     source = rt.load_run("pong")
     config = {
@@ -84,7 +79,7 @@ def test_a_transfer_is_measured_against_a_run_from_scratch_on_its_target(tmp_pat
     }.items():
         results |= {name: np.mean(returns), f"{name}_returns": returns, f"{name}_interval": returns}
     with claim(tmp_path / "=$x^$", config) as folder:
-        folder.update_summary(results | recovery_of(results))
+        folder.update_summary(results | Baselines.from_summary(results).results([19, 21]))
     (row,) = rt.compare([folder.path, source])["transfer_metrics"].to_dict("records")
     history = source.metrics("dqn")
     assert (row["jumpstart"], row["threshold"]) == (40, 16)

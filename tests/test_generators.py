@@ -9,14 +9,16 @@ from scipy import ndimage
 from raytransfer.agents.modules import as_policy, load_arrays, to_arrays
 from raytransfer.agents.normaliser import Normaliser
 from raytransfer.catalogue import GENERATORS
-from raytransfer.config.schema import FROM_LOSS_DEFAULTS, CorrespondenceConfig, LossConfig
+from raytransfer.config.schema import CorrespondenceConfig, LossConfig
 from raytransfer.correspondence.batches import gather
-from raytransfer.correspondence.discriminators import swap_with_pool
+from raytransfer.correspondence.gan.learner import swap_with_pool
+from raytransfer.correspondence.gan.method import FROM_LOSS_DEFAULTS
 from raytransfer.correspondence.gan.paper_networks import PaperPatchGAN, tile, untile
 from raytransfer.correspondence.gan.rotation import Rotation
 from raytransfer.correspondence.generators import Generator
-from raytransfer.correspondence.learner import Learner, Problem
+from raytransfer.correspondence.learner import Learner
 from raytransfer.correspondence.pair import Correspondence, find_generator
+from raytransfer.correspondence.problem import Problem
 
 ALL = [(name, size) for size, table in GENERATORS.items() for name in table]
 

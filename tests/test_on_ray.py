@@ -16,8 +16,9 @@ from raytransfer.agents.modules import to_arrays
 from raytransfer.agents.saved import load_module, save_module
 from raytransfer.config.schema import CorrespondenceConfig, DQNConfig, LossConfig
 from raytransfer.correspondence.frames.alignment import IDENTITY
-from raytransfer.correspondence.learner import Learner, Problem, Worker
+from raytransfer.correspondence.learner import Learner, Worker
 from raytransfer.correspondence.pair import Correspondence
+from raytransfer.correspondence.problem import Problem
 from raytransfer.distributed.dqn import build_dqn
 from raytransfer.distributed.train import train_on_workers
 from raytransfer.runs.claims import claim

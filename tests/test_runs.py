@@ -7,13 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import CONFIGS
-from scipy import stats
 
 import raytransfer as rt
-from raytransfer.agents.saved import load_module
-from raytransfer.analysis.statistics import mean_interval, recovery
+from raytransfer.analysis.statistics import mean_interval
 from raytransfer.config.files import load_config
-from raytransfer.correspondence.pair import Correspondence
+from raytransfer.correspondence.saved import load_pair
 from raytransfer.runs.bundled import bundled_sources
 from raytransfer.runs.claims import claim
 from raytransfer.runs.storage import atomic_file
@@ -164,7 +162,7 @@ def test_a_correspondence_saved_without_a_generators_name_is_a_warp(tmp_path):
     }
     with claim(tmp_path, CONFIG) as folder:
         folder.write_weights("correspondence", weights, shapes)
-    assert load_module(folder, "correspondence", Correspondence).to_source.contrast == 2
+    assert load_pair(folder, "correspondence").to_source.contrast == 2
 
 
 def test_nothing_is_written_where_a_mount_has_dropped(tmp_path):
@@ -186,7 +184,7 @@ def test_storage_that_goes_away_is_waited_for(tmp_path):
 
 
 def test_a_later_format_is_refused(own_pong):
-    (own_pong / "run.json").write_text(json.dumps({"format": 2}))
+    (own_pong / "run.json").write_text(json.dumps({"format": 3}))
     with pytest.raises(rt.InputError, match="upgrade raytransfer"):
         rt.load_run(own_pong)
 
@@ -214,17 +212,3 @@ def test_the_bundled_source_is_small_and_still_wins():
 def test_mean_interval_of_a_worked_example():
     # The standard error is sqrt(2.5 / 5), and t(0.975, 4) is 2.776.
     assert mean_interval([1, 2, 3, 4, 5]) == pytest.approx((3, 1.037, 4.963), abs=1e-3)
-
-
-def test_recovery_and_its_interval():
-    own = np.random.default_rng(0).normal(10, 4, 200)
-    result = recovery(own, [20] * 20, [-20] * 20)
-    expected = (np.array(stats.norm.interval(0.95, own.mean(), stats.sem(own))) + 20) / 40
-    assert result["recovered"] == pytest.approx((own.mean() + 20) / 40)
-    assert result["recovered_interval"] == pytest.approx(expected, abs=0.002)
-    assert result["matched"]
-
-
-def test_random_play_is_no_match_and_a_useless_source_recovers_nothing():
-    assert not recovery([-20, -19, -21], [20, 21, 19], [-20, -21, -20])["matched"]
-    assert recovery([1, 2], [1, 2], [1, 2])["recovered"] is None

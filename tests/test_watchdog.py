@@ -11,9 +11,10 @@ import pytest
 from conftest import TESTS, make_task, wait_for
 
 from raytransfer.config.schema import SourceExperiment
+from raytransfer.tasks.maze import MazeModel
 from raytransfer.tasks.rollouts import collect
 from raytransfer.tasks.watchdog import EnvironmentFailedError, watched, watching
-from raytransfer.tasks.worlds import MazeModel, world_of
+from raytransfer.tasks.worlds import world_of
 
 SCRIPT = """
 import signal, sys, time, faulty

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import ray
 
-from raytransfer.distributed.failures import Watch, result, submit
-
 from raytransfer.distributed.cluster import capacity
+from raytransfer.distributed.failures import Watch, result, submit
 from raytransfer.distributed.internals import in_worker
 from raytransfer.runs.checkpoints import CHECKPOINTS
 

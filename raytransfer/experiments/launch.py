@@ -6,7 +6,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from raytransfer.config.files import ConfigLike
-from raytransfer.experiments.checks import Plan, check_locally, cluster_address, step_seconds, written
+from raytransfer.experiments.checks import (
+    Plan,
+    check_locally,
+    cluster_address,
+    step_seconds,
+    written,
+)
 from raytransfer.experiments.execution import learn, prepare
 from raytransfer.experiments.inputs import fingerprints
 from raytransfer.experiments.jobs import Job
