@@ -418,6 +418,16 @@ def test_a_live_rllib_module_gives_its_own_outputs(space, keys, tmp_path):
 
 
 @pytest.mark.slow
+def test_an_rllib_module_gets_stacked_bytes_as_its_atari_wrappers_give_them():
+    model = {"head_fcnet_hiddens": [8]}
+    module = make_runner(task_of(spaces.Box(-1, 1, (42, 42, 4))), model=model).module
+    task = task_of(spaces.Box(0, 255, (4, 42, 42), np.uint8))
+    frames = torch.tensor(batched(task.observation_space)).permute(0, 2, 3, 1) / 127.5 - 1
+    expected = module.compute_q_values({"obs": frames})["qf_preds"]
+    assert_close(preferences(as_agent(module, task), task), expected)
+
+
+@pytest.mark.slow
 def test_rllib_connectors_are_applied_or_refused_by_name(tmp_path):
     from ray.rllib.connectors.env_to_module import FlattenObservations
     from ray.rllib.connectors.env_to_module.observation_preprocessor import (
@@ -429,8 +439,12 @@ def test_rllib_connectors_are_applied_or_refused_by_name(tmp_path):
             return observation / 2
 
     task = task_of(VECTOR)
+    runner = make_runner(task, [Halve])
     with pytest.raises(rt.InputError, match="uses the connector Halve"):
-        import_agent(save_runner(make_runner(task, [Halve]), tmp_path), task, True)
+        import_agent(save_runner(runner, tmp_path), task, True)
+    halved = task.layout.states(batched(VECTOR) / 2)
+    expected = rllib_outputs(runner.module, runner._env_to_module, VECTOR)
+    assert_close(as_policy(import_returned(runner.module, task))(halved), expected)
     with pytest.raises(rt.InputError, match="does not hold the filter"):
         as_agent(make_runner(task, rllib_connectors("filter")).module, task)
     task = task_of(UNSORTED)
@@ -454,6 +468,8 @@ def test_an_rllib_algorithm_keeps_its_filter_live_and_in_its_checkpoint(
 
     config = DQNConfig().environment("MountainCar-v0").reporting(min_time_s_per_iteration=0)
     config.reporting(min_sample_timesteps_per_iteration=40)
+    # Until the first update, RLlib's copies of the module have different weights.
+    config.training(num_steps_sampled_before_learning_starts=35)
     config.env_runners(
         num_env_runners=remote_runners, env_to_module_connector=lambda *_: MeanStdFilter()
     )
@@ -543,6 +559,21 @@ def test_a_function_gets_raw_observations_and_names_the_tasks_own_actions(space,
     np.testing.assert_equal(preferences(agent, task), np.eye(4)[np.arange(12) % 4])
     np.testing.assert_equal(seen[-1], batched(space))
     assert (agent.gives_values, agent.differentiable, agent.storable) == (False, False, False)
+
+
+def test_a_module_may_hold_a_policy_squeeze_its_output_and_change_its_input():
+    class Wrapper(nn.Module):
+        def __init__(self, policy):
+            super().__init__()
+            self.policy = policy
+
+        def forward(self, observations):
+            return self.policy.q_net(observations.mul_(2)).squeeze()
+
+    model, states = make_model(VECTOR), torch.ones(1, 1, 4)
+    values = as_agent(Wrapper(model.policy), task_of(VECTOR))(states)
+    torch.testing.assert_close(values, model.q_net(torch.full((1, 4), 2.0)))
+    assert (states == 1).all()
 
 
 def test_a_function_may_give_values():

@@ -74,7 +74,7 @@ def test_a_format_1_agent_still_gets_float_frames_from_0_to_255(folder):
     flatten = layer("torch.nn.modules.flatten:Flatten", start_dim=1, end_dim=-1)
     network = layer("torch.nn.modules.container:Sequential")
     network["children"] = {"0": layer("raytransfer.agents.imported:ChannelsLast"), "1": flatten}
-    folder.write_weights("q", {}, {**SPACES, "layout": layout, "network": network})
+    folder.write_weights("q", {}, {"actions": 400, "layout": layout, "network": network})
     states = states_of(agent := load_agent(folder))
     torch.testing.assert_close(agent(states), states.flatten(1))
 

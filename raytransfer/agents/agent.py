@@ -37,7 +37,7 @@ class Agent(nn.Module):
     @property
     def storable(self) -> bool:
         """Whether `saved.save_agent` can write it. Finding out may take a few seconds, once."""
-        return True
+        return hasattr(self, "arguments")
 
     def stored(self) -> Stored:
         """The weights and the plain data that `saved.load_agent` builds it from."""

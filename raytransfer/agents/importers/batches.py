@@ -43,7 +43,7 @@ def unflatten(space: gym.Space, batch: np.ndarray) -> Any:
     if not isinstance(space, spaces.Box):
         raise InputError(f"observations in {space} cannot be batched for an agent")
     batch = batch.reshape(-1, *space.shape)
-    if space.dtype.kind != "f":
+    if np.dtype(space.dtype).kind != "f":
         batch = np.rint(batch).clip(space.low, space.high)
     return batch.astype(space.dtype)
 

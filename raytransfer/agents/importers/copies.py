@@ -19,11 +19,11 @@ def frozen_copy(module: Any, without: tuple[str, ...] = ()) -> Any:
     try:
         with torch.no_grad(), _DetachingCopies():
             copy = deepcopy(module, dict[int, Any](left_out))
+        freeze(copy.cpu().float())
     except (TypeError, RuntimeError) as error:
         raise InputError(
             f"the agent's {type(module).__name__} cannot be copied: {error}"
         ) from error
-    freeze(copy.cpu().float())
     return copy
 
 

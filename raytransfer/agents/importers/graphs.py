@@ -35,7 +35,7 @@ class Graph(nn.Module):
         self.steps, self.output = steps, output
         for name, tensor in sorted(tensors.items()):
             self.register_buffer(name, tensor)
-        last_use = {}
+        last_use: dict[str, int] = {}
         for place, step in enumerate(steps):
             _operator(step["operator"])
             last_use |= dict.fromkeys(_names([step["args"], *step["kwargs"].values()]), place)
@@ -86,7 +86,9 @@ def _traced(network: nn.Module, observations: Tensor, strict: bool) -> Graph:
     tolerance = 1e-4 * float(expected.abs().max())
     for count in (1, len(observations)):
         given = graph(observations[:count])
-        torch.testing.assert_close(given, expected[:count], rtol=0, atol=tolerance)
+        torch.testing.assert_close(
+            given.reshape(count, -1), expected[:count], rtol=0, atol=tolerance
+        )
     return graph
 
 

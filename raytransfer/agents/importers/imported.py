@@ -48,7 +48,9 @@ class ImportedAgent(Agent):
     def forward(self, states: Tensor) -> Tensor:
         observations = self.layout.observations(states.float())
         # A copy, since a network may scale its input in place.
-        return self.network(observations.clone(memory_format=torch.contiguous_format))
+        preferences = self.network(observations.clone(memory_format=torch.contiguous_format))
+        # It may also squeeze a batch of one.
+        return preferences if preferences.ndim == 2 else preferences[None]
 
     @property
     def storable(self) -> bool:

@@ -71,16 +71,16 @@ def _check_actions(own: object, actions: gym.spaces.Discrete, name: str) -> None
 
 def _check_preferences(network: nn.Module, observations: Tensor, actions: int, name: str) -> bool:
     """Returns whether gradients reach the network's input."""
-    for count in (2, 1):
-        values = _tried(network, observations[:count].clone(), name)
-        if not isinstance(values, Tensor) or values.shape != (count, actions):
-            given = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
-            raise InputError(
-                f"{name} turns observations of shape {tuple(observations[:count].shape)} into "
-                f"{given}, and the task's {actions} actions need a tensor of ({count}, {actions})"
-            )
-        if not values.isfinite().all():
-            raise InputError(f"{name} gives NaN or infinity")
+    values = _tried(network, observations[:2].clone(), name)
+    if not isinstance(values, Tensor) or values.shape != (2, actions):
+        given = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
+        raise InputError(
+            f"{name} turns observations of shape {tuple(observations[:2].shape)} into {given}, "
+            f"and the task's {actions} actions need a tensor of (2, {actions})"
+        )
+    if not values.isfinite().all():
+        raise InputError(f"{name} gives NaN or infinity")
+    _tried(network, observations[:1].clone(), name)
     try:
         with torch.enable_grad():
             return network(observations[:2].clone().requires_grad_().clone()).requires_grad

@@ -75,7 +75,7 @@ def read_module(
             raise InputError(
                 f"{name} uses the connector {type(connector).__name__}, and only "
                 "FlattenObservations and MeanStdFilter can be imported; do its work in a wrapper "
-                "of the environment, and give the RLModule alone"
+                "of the environment, and give the RLModule object alone, for q by a module:callable"
             )
     if own:
         inputs = _connecting(own, space, name)
@@ -140,7 +140,8 @@ def _arranging(taken: spaces.Box, layout: Layout, given: spaces.Box, name: str) 
         planes = (taken.shape[2], *taken.shape[:2])
         inputs = [*channels_first(layout, planes, name), ChannelsLast()]
     # RLlib's Atari wrappers turn bytes into floats, and say in the bounds which.
-    if layout.pixels and given.dtype == np.uint8 and taken.dtype.kind == "f" and taken.is_bounded():
+    takes_floats = np.issubdtype(taken.dtype, np.floating) and taken.is_bounded()
+    if layout.pixels and given.dtype == np.uint8 and takes_floats:
         low, high = float(taken.low.min()), float(taken.high.max())
         scale = float(given.high.max()) / (high - low)
         inputs.append(Standardise(-low * scale, scale))

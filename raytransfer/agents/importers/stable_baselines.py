@@ -25,15 +25,19 @@ AS_FUNCTION = "give it as a function: lambda batch: model.predict(batch, determi
 
 def is_stable_baselines(agent: object) -> bool:
     """A model, its policy, or a policy's Q-network."""
-    return hasattr(getattr(agent, "policy", agent), "obs_to_tensor")
+    return _is_model(agent) or hasattr(agent, "obs_to_tensor")
+
+
+def _is_model(agent: object) -> bool:
+    return hasattr(agent, "get_vec_normalize_env")
 
 
 def read_model(model: Any, layout: Layout, space: gym.Space, name: str) -> tuple[nn.Module, bool]:
     """A network from the task's observations, and whether it gives action values or logits."""
-    policy = frozen_copy(getattr(model, "policy", model), without=ONLY_FOR_TRAINING)
+    policy = frozen_copy(model.policy if _is_model(model) else model, without=ONLY_FOR_TRAINING)
     if hasattr(policy, "lstm_actor"):
         raise InputError(f"{name} is recurrent, and an agent must act on one observation")
-    normaliser = model.get_vec_normalize_env() if hasattr(model, "policy") else None
+    normaliser = model.get_vec_normalize_env() if _is_model(model) else None
     inputs = _inputs(policy.observation_space, layout, space, normaliser, name)
     observations = sample_observations(layout, space)
     try:
@@ -145,7 +149,7 @@ def _predicted(
 ) -> Tensor:
     """The model's own actions. `predict` changes its policy's mode, so it is given the copy."""
     actor = policy
-    if hasattr(model, "policy"):
+    if _is_model(model):
         actor = copy(model)
         actor.policy = policy
     taken = policy.observation_space

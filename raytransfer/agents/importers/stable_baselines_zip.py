@@ -95,7 +95,7 @@ def _inputs(
         if not layout.flattened:
             raise wrong_observations(name, f"in a {space[':type:']}", f"a Box {layout.raw_shape}")
         return []
-    shape = tuple(space.get("_shape", space.get("shape")))
+    shape = tuple(space["_shape" if "_shape" in space else "shape"])
     inputs = channels_first(layout, shape, name)
     # Stable-Baselines3 scales only what it takes for an image: three axes of bytes from 0 to 255.
     bounds = [set(re.findall(r"\d+", space.get(f"{k}_repr", space[k]))) for k in ("low", "high")]
