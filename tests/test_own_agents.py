@@ -12,7 +12,7 @@ from torch import nn
 
 import raytransfer as rt
 from raytransfer.agents.modules import as_policy
-from raytransfer.agents.saved import load_agent, save_agent
+from raytransfer.agents.saved import load_q, save_module
 from raytransfer.experiments.agent_files import import_agent
 from raytransfer.runs.claims import claim
 from raytransfer.tasks.recorded import recorded_memory
@@ -27,10 +27,10 @@ def stored_values(name, env, folder, allow_pickle=False):
     """Raw observations, and the values that the agent gives once it is saved and loaded."""
     task, space = make_task(env), gym.make(env).observation_space
     with claim(folder / "run", {"experiment": "source"}) as run:
-        save_agent(run, "q", import_agent(str(name), task, allow_pickle))
+        save_module(run, "q", import_agent(str(name), task, allow_pickle))
     space.seed(0)
     observations = np.stack([space.sample() for _ in range(5)])
-    return observations, as_policy(load_agent(run))(task.layout.states(observations))
+    return observations, as_policy(load_q(run))(task.layout.states(observations))
 
 
 @pytest.mark.parametrize(
