@@ -16,12 +16,14 @@ from raytransfer.tasks.watchdog import EnvironmentFailedError, watched, watching
 from raytransfer.tasks.worlds import MazeModel, world_of
 
 SCRIPT = """
-import signal, sys, time, faulty
+import signal, subprocess, sys, time, faulty
 from raytransfer.tasks.watchdog import watched, watching
 log, fault, seconds = sys.argv[1:]
 faulty.FAULTS["slow"] = lambda: [time.sleep(0.01) for _ in range(20)]
 signal.signal(signal.SIGTERM, lambda *_: None)
 with watching(float(seconds)):
+    if fault == "deadlock":
+        simulator = subprocess.Popen(["sleep", "60"])
     watched(lambda: faulty.Faulty(log, fault), "Sim").step(0)
 """
 
@@ -44,7 +46,7 @@ def stepping(tmp_path):
 
 
 def last_words(process):
-    """Standard error closes only when the watchdog's process has gone too."""
+    """Standard error closes only when all the processes that it started have gone too."""
     return process.communicate(timeout=30)[1]
 
 

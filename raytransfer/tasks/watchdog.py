@@ -6,12 +6,14 @@ process interrupts a call that overruns, and kills this one if the call does not
 
 import faulthandler
 import itertools
+import json
 import mmap
 import os
 import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -35,7 +37,7 @@ class EnvironmentFailedError(InputError):
 class _Watchdog:
     def __init__(self, seconds: float, path: Path | None, stack: ExitStack) -> None:
         self.seconds, self._path, self._stack = seconds, path, stack
-        self.numbers = itertools.count(1)
+        self.numbers, self._since = itertools.count(1), time.time()
         # Kept now, since a run sends its standard error to a log.
         self._stderr = os.dup(2)
         self._signals, lifeline = os.pipe()
@@ -61,9 +63,14 @@ class _Watchdog:
         else:
             stack.callback(faulthandler.disable)
         faulthandler.enable(file, all_threads=False)
-        arguments = map(str, (os.getpid(), file.fileno(), self._can_interrupt))
+        arguments = {
+            "pid": os.getpid(),
+            "file": file.fileno(),
+            "can_interrupt": self._can_interrupt,
+            "since": self._since,
+        }
         process = subprocess.Popen(
-            [sys.executable, "-P", watchdog_process.__file__, *arguments],
+            [sys.executable, "-P", watchdog_process.__file__, json.dumps(arguments)],
             stdin=self._signals,
             stdout=subprocess.DEVNULL,
             stderr=self._stderr,

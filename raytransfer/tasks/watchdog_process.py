@@ -4,6 +4,7 @@ A thread would not do: it cannot run while native code holds the interpreter, no
 This file is run as a script, and imports nothing of ours so that it starts at once.
 """
 
+import json
 import os
 import re
 import select
@@ -26,6 +27,8 @@ INTERRUPT = signal.SIGUSR2
 TICK_SECONDS = 0.25
 # How long a call that was interrupted, or any call after it, may take before the process is killed.
 GRACE_SECONDS = 3
+# A crashed process's children cannot be found any more, so they are listed this often.
+LISTING_SECONDS = 5
 FATAL_SIGNALS = {
     "Segmentation": "SIGSEGV",
     "Aborted": "SIGABRT",
@@ -72,15 +75,26 @@ def _text(padded: bytes) -> str:
     return padded.rstrip(b"\0").decode(errors="replace")
 
 
-def watch(pid: int, file: int, can_interrupt: bool) -> None:
+def watch(pid: int, file: int, can_interrupt: bool, since: float) -> None:
     """Watch the parent `pid` through its record in `file`, until it ends.
 
     Standard input brings the number of each signal that the parent gets, and closes when it ends.
+    If an environment ends the parent, the processes that it started after `since` are killed too.
     """
-    parent = psutil.Process(pid)
+    try:
+        parent = psutil.Process(pid)
+    except psutil.NoSuchProcess:
+        return _report_end(file, [])
     number, waited, stop_signals = b"", 0.0, 0
+    children, listed_at = _children(parent, since), time.monotonic()
+
+    def end(reason: str) -> None:
+        _kill([*_children(parent, since), parent], reason)
+
     while os.getppid() == pid:
         started = time.monotonic()
+        if started - listed_at > LISTING_SECONDS:
+            children, listed_at = _children(parent, since), started
         if select.select([0], [], [], TICK_SECONDS)[0]:
             if not (received := os.read(0, 64)):
                 break
@@ -90,14 +104,15 @@ def watch(pid: int, file: int, can_interrupt: bool) -> None:
             number, waited = record[NUMBER], 0.0
             continue
         # Time does not count while that process is suspended, or the whole machine.
-        if parent.status() not in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP):
-            waited += min(time.monotonic() - started, 2 * TICK_SECONDS)
+        with suppress(psutil.NoSuchProcess):
+            if parent.status() not in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP):
+                waited += min(time.monotonic() - started, 2 * TICK_SECONDS)
         allowed, method, name = _call(record)
         if overrun := _text(record[OVERRUN]):
             if waited > GRACE_SECONDS:
-                return _kill(parent, overrun)
+                return end(overrun)
         elif stop_signals >= 2 and waited > GRACE_SECONDS:
-            return _kill(parent, f"stopped while environment {name} was blocked in {method}")
+            return end(f"stopped while environment {name} was blocked in {method}")
         elif waited > allowed:
             overrun = (
                 f"environment {name} is blocked: {method} did not return within {allowed:g} s. "
@@ -105,31 +120,37 @@ def watch(pid: int, file: int, can_interrupt: bool) -> None:
             )
             os.pwrite(file, overrun.encode(), OVERRUN.start)
             if not can_interrupt:
-                return _kill(parent, overrun)
+                return end(overrun)
             parent.send_signal(INTERRUPT)
             waited = 0.0
-    return _report_end(os.pread(file, 2**16, 0))
+    return _report_end(file, children)
 
 
-def _kill(parent: psutil.Process, reason: str) -> None:
-    """Also end what it started while it was watched, such as a simulator."""
+def _report_end(file: int, children: list[psutil.Process]) -> None:
+    record = os.pread(file, 2**16, 0)
+    if failure := read_failure(record):
+        _kill(children, failure.message)
+    else:
+        # Pass on faulthandler's report of any other crash.
+        sys.stderr.write(_text(record[RECORD_BYTES:]))
+
+
+def _children(parent: psutil.Process, since: float) -> list[psutil.Process]:
+    """Such as a simulator, or an embedded Ray. Start times are only known to a second."""
+    children = []
+    with suppress(psutil.NoSuchProcess):
+        children = parent.children(recursive=True)
+    return [each for each in children if each.pid != os.getpid() and each.create_time() > since - 1]
+
+
+def _kill(processes: list[psutil.Process], reason: str) -> None:
     with suppress(OSError):
         print(f"error: {reason}", file=sys.stderr, flush=True)
-    own = psutil.Process()
-    for process in (*parent.children(recursive=True), parent):
+    for process in processes:
         with suppress(psutil.Error):
-            if process is parent or (process != own and process.create_time() >= own.create_time()):
-                process.kill()
-
-
-def _report_end(record: bytes) -> None:
-    if failure := read_failure(record):
-        print(f"error: {failure.message}", file=sys.stderr)
-    else:
-        # faulthandler's report of any other crash.
-        sys.stderr.write(_text(record[RECORD_BYTES:]))
+            process.kill()
 
 
 if __name__ == "__main__":
     with suppress(psutil.NoSuchProcess):
-        watch(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3] == "True")
+        watch(**json.loads(sys.argv[1]))
