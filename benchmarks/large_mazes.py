@@ -17,7 +17,8 @@ def measure(scratch: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
     def trials(name: str, overrides: list[str], **keys: object) -> pd.DataFrame:
         table = rt.run(CONFIG | keys, overrides, out=scratch / name, quiet=True).trials()
         # A target never solved counts all its steps, which flatters the methods that fail most.
-        return table.assign(steps=table["steps_to_90"].fillna(table["target_steps"]))
+        learning_steps = table["target_steps"] - table["selection_steps"]
+        return table.assign(steps=table["steps_to_90"].fillna(learning_steps))
 
     # Run first, so that the full library extends this one.
     unrelated = trials("unrelated", [], source=CONFIG["source"][1], methods=["auto", "greedy"])

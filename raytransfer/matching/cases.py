@@ -1,8 +1,8 @@
 """The jobs that workers do: training sources, and running a method on a target."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
-from contextlib import closing
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,9 +13,10 @@ from raytransfer.config.schema import LearnerConfig, MatchExperiment, SourceTrai
 from raytransfer.errors import InputError
 from raytransfer.matching.attempt import Attempt
 from raytransfer.matching.features import Basis
+from raytransfer.matching.final_policy import choose_final_policy
 from raytransfer.matching.library import Library
 from raytransfer.matching.methods import find_method
-from raytransfer.matching.q_learning import Rule, new_learner
+from raytransfer.matching.q_learning import Rule, frozen_player, new_learner
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.maze import MazeModel, exact_return
 from raytransfer.tasks.seeds import derive_seed
@@ -43,7 +44,25 @@ class Outcome(NamedTuple):
     weights: np.ndarray
 
 
-def check_fits(task: Task, env: gym.Env, basis: Basis, actions: int) -> None:
+@contextmanager
+def named_env(task: Task) -> Iterator[gym.Env]:
+    """An environment of `task`. Any InputError raised while it is open names the task."""
+    with closing(task.make_env()) as env:
+        try:
+            yield env
+        except InputError as error:
+            raise InputError(f"{task}: {error}") from None
+
+
+@contextmanager
+def checked_env(task: Task, basis: Basis, actions: int) -> Iterator[gym.Env]:
+    """The same, if the task's observations fit `basis` and it has so many `actions`."""
+    with named_env(task) as env:
+        _check_fits(env, basis, actions)
+        yield env
+
+
+def _check_fits(env: gym.Env, basis: Basis, actions: int) -> None:
     space = env.observation_space
     if sizes := discrete_sizes(space):
         fits = basis.tabular and math.prod(sizes) == basis.features
@@ -51,7 +70,7 @@ def check_fits(task: Task, env: gym.Env, basis: Basis, actions: int) -> None:
         fits = not basis.tabular and gym.spaces.flatdim(space) == basis.state_size
     if not fits or action_count(env) != actions:
         raise InputError(
-            f"{task} has observations {space} and {action_count(env)} actions, which do not fit "
+            f"it has observations {space} and {action_count(env)} actions, which do not fit "
             f"the first target's basis, {basis}, and its {actions} actions"
         )
 
@@ -60,8 +79,7 @@ def train_sources(shared: tuple[MatchExperiment, Basis, int], tasks: Sequence[Ta
     config, basis, actions = shared
     weights = []
     for task in tasks:
-        with closing(task.make_env()) as env:
-            check_fits(task, env, basis, actions)
+        with checked_env(task, basis, actions) as env:
             seed = derive_seed(config.seed, str(task))
             weights.append(train_source(env, basis, config.learner, config.source_training, seed))
     return Library(np.stack(weights), np.array([str(task) for task in tasks]), basis)
@@ -75,8 +93,7 @@ def run_cases(
     config, library, targets, wanted = shared
     outcomes = []
     for _, case in jobs:
-        with closing(targets[case.target].make_env()) as env:
-            check_fits(targets[case.target], env, library.basis, library.weights.shape[1])
+        with checked_env(targets[case.target], library.basis, library.weights.shape[1]) as env:
             outcomes.append(run_case(env, library, config, case))
     columns = {key: np.array([each.row[key] for each in outcomes]) for key in outcomes[0].row}
     numbers = np.array([number for number, _ in jobs])
@@ -93,16 +110,15 @@ def run_cases(
 
 
 def best_row(methods: Sequence[str], mean_returns: np.ndarray) -> int:
-    """The best trial that someone could really have run, which hindsight's are not."""
+    """The best trial that someone could really have run, which rules out `hindsight`."""
     return int(np.where(np.array(methods) == "hindsight", -np.inf, mean_returns).argmax())
 
 
 def greedy_returns(
     env: gym.Env, basis: Basis, weights: np.ndarray, episodes: int, max_steps: int, seed: int
 ) -> np.ndarray:
-    player = new_learner(world_of(env), basis, len(weights), Rule(0.0, 1.0, 0.0, max_steps), seed)
-    player.weights = weights
-    return player.run(episodes).returns
+    """The returns of taking the `argmax` of `weights`, with no learning."""
+    return frozen_player(world_of(env), basis, weights, max_steps, seed).run(episodes).returns
 
 
 def train_source(
@@ -136,13 +152,17 @@ def run_case(env: gym.Env, library: Library, config: MatchExperiment, case: Case
     find_method(case.method)(attempt)
 
     returns = attempt.returns()
-    weights, episodes = attempt.learner.weights, config.evaluation.episodes
+    weights, selection_steps = choose_final_policy(
+        attempt, derive_seed(case.seed, "selection", case.target)
+    )
+    episodes = config.evaluation.episodes
     scores = greedy_returns(env, library.basis, weights, episodes, settings.max_steps, fresh_seed)
     row = {
         "mean_return": float(returns.mean()),
         "score": float(scores.mean()),
-        "target_steps": attempt.steps,
+        "target_steps": attempt.steps + selection_steps,
         "probe_steps": attempt.probe_steps,
+        "selection_steps": selection_steps,
         "steps_to_90": np.nan if attempt.solved_at is None else attempt.solved_at,
         "source": -1 if attempt.source is None else attempt.source,
     }
@@ -158,8 +178,7 @@ def _nearly_optimal(world: World, max_steps: int) -> Callable[[np.ndarray], bool
     best = exact_return(world, None, max_steps)
 
     def is_solved(weights: np.ndarray) -> bool:
-        greedy = weights.max(axis=0)[:, None] == weights.T
-        policy = np.ascontiguousarray(greedy / greedy.sum(axis=1, keepdims=True))
+        policy = np.eye(len(weights))[weights.argmax(axis=0)]
         return exact_return(world, policy, max_steps) >= best - 0.1 * abs(best)
 
     return is_solved

@@ -9,10 +9,12 @@ import numpy as np
 from numba import njit
 
 from raytransfer.errors import InputError
+from raytransfer.tasks.seeds import seeded_globals
 from raytransfer.tasks.worlds import discrete_sizes, to_state
 
 RBF_GAMMAS = (5.0, 2.0, 1.0, 0.5)
 RBF_FEATURES_EACH = 100
+AMPLITUDE = np.float32(math.sqrt(2 / RBF_FEATURES_EACH))
 MOST_TABLE_STATES = 1_000_000
 SCALING_STEPS = 2_000
 
@@ -86,7 +88,9 @@ class Basis:
         flat = weights.reshape(-1, self.features) @ self.expand(states).T
         return flat.reshape(*weights.shape[:-1], len(states))
 
-    def fit_weights(self, states: np.ndarray, values: np.ndarray) -> np.ndarray:
+    def fit_weights(
+        self, states: np.ndarray, values: np.ndarray, ridge: float = 0.01
+    ) -> np.ndarray:
         """The weights nearest to (states, actions) values, by ridge regression."""
         if self.tabular:
             weights = np.zeros((values.shape[1], self.features), np.float32)
@@ -94,7 +98,7 @@ class Basis:
             return weights
         from sklearn.linear_model import ridge_regression
 
-        fitted = ridge_regression(self.expand(states).astype(float), values, alpha=0.01)
+        fitted = ridge_regression(self.expand(states).astype(float), values, alpha=ridge)
         return np.ascontiguousarray(np.atleast_2d(fitted), np.float32)
 
 
@@ -105,14 +109,16 @@ def typical_states(env: gym.Env, count: int, seed: int) -> np.ndarray:
         low, high = space.low.ravel(), space.high.ravel()
         return np.random.default_rng(seed).uniform(low, high, (count, len(low)))
     env.action_space.seed(seed)
-    observations = [env.reset(seed=seed)[0]]
-    while len(observations) < count:
-        observation, _, terminated, truncated, _ = env.step(env.action_space.sample())
-        observations.append(env.reset()[0] if terminated or truncated else observation)
-    return np.array([to_state(space, observation) for observation in observations])
+    with seeded_globals(seed):
+        states = [to_state(space, env.reset(seed=seed)[0])]
+        while len(states) < count:
+            observation, _, terminated, truncated, _ = env.step(env.action_space.sample())
+            states.append(
+                to_state(space, env.reset()[0] if terminated or truncated else observation)
+            )
+    return np.array(states)
 
 
-_AMPLITUDE = np.float32(math.sqrt(2 / RBF_FEATURES_EACH))
 # Taylor's series for cos(pi x) in x squared, highest power first. Unlike math.cos, it vectorises.
 _COSINE = tuple(
     np.float32((-1) ** n * math.pi ** (2 * n) / math.factorial(2 * n)) for n in range(5, -1, -1)
@@ -134,7 +140,7 @@ def encode(waves: Any, state: np.ndarray, out: np.ndarray) -> None:
         half = np.float32(0)
         for coefficient in _COSINE:
             half = half * turns * turns + coefficient
-        out[feature] = _AMPLITUDE * (np.float32(2) * half * half - np.float32(1))
+        out[feature] = AMPLITUDE * (np.float32(2) * half * half - np.float32(1))
 
 
 @njit(cache=True)

@@ -40,6 +40,8 @@ class Library:
         rows: dict[str, np.ndarray] = {}
         for part in parts:
             for name, row in zip(part.names.tolist(), part.weights, strict=True):
+                if not np.isfinite(row).all():
+                    raise InputError(f"source {name} holds NaN or infinity")
                 # The same source met twice is kept once; another of the same name is marked.
                 while not np.array_equal(rows.setdefault(name, row), row):
                     name += "'"

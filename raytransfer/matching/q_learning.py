@@ -1,5 +1,7 @@
 """Q-learning on a table or RBF features, written once: compiled for our tasks, plain for others."""
 
+import math
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -11,6 +13,7 @@ from numba import njit
 from raytransfer.errors import InputError
 from raytransfer.matching.features import Basis, encode
 from raytransfer.tasks.compiled import uncounted
+from raytransfer.tasks.seeds import seeded_globals
 from raytransfer.tasks.worlds import World, reset, step
 
 NO_ADVICE = np.zeros((0, 0), np.float32)
@@ -23,6 +26,15 @@ class Rule(NamedTuple):
     explore_prob: float
     max_steps: int
     start_anywhere: bool = False
+    """Start episodes in any state, where the world allows it."""
+    resume: bool = False
+    """Carry on the last remembered episode, which was cut short, in place of starting one."""
+    random_ties: bool = True
+    """Otherwise the first of the best actions is taken, as `argmax` does."""
+    max_shortfall: float = math.inf
+    """How far an episode's TD errors may sum below zero before it is cut short."""
+    grace: float = 0.0
+    """It is cut only after going on for this multiple of the steps that it had taken by then."""
 
 
 class Experience(NamedTuple):
@@ -43,6 +55,8 @@ class Experience(NamedTuple):
 class Episodes(NamedTuple):
     returns: np.ndarray
     steps: np.ndarray
+    ended: np.ndarray
+    """Whether the task ended the episode. If not, the rule cut it short."""
 
 
 @dataclass
@@ -61,21 +75,23 @@ class Learner:
 
         Exploration is random, or with `advice` (a source's weights) follows it, as in Algorithm 2.
         """
-        loop = _run.py_func if isinstance(self.world, gym.Env) else _run
+        compiled = not isinstance(self.world, gym.Env)
+        loop = _run if compiled else _run.py_func
         advice = NO_ADVICE if advice is None else advice.copy()
-        played = Episodes(np.zeros(episodes), np.zeros(episodes, np.int64))
+        played = Episodes(*(np.zeros(episodes, kind) for kind in (float, np.int64, bool)))
         scratch = (
             *np.zeros((2, self.basis.state_size)),
             *np.zeros((2, len(self.basis.waves.phases)), np.float32),
             np.zeros(len(self.weights), np.float32),
         )
-        count = loop(
-            *(self.world, self.basis.waves, self.weights, advice, self.rule, self.experience),
-            *(self.rng, played, step_limit, scratch),
-        )
+        with nullcontext() if compiled else seeded_globals(0):
+            count = loop(
+                *(self.world, self.basis.waves, self.weights, advice, self.rule, self.experience),
+                *(self.rng, played, step_limit, scratch),
+            )
         if not self.basis.tabular and not np.isfinite(self.weights).all():
             raise InputError("Q-learning diverged; lower its learning_rate or discount")
-        return Episodes(played.returns[:count].copy(), played.steps[:count].copy())
+        return Episodes(*(column[:count].copy() for column in played))
 
     def copy(self) -> "Learner":
         """A learner that would do just the same from here, and remembers none of it."""
@@ -90,6 +106,15 @@ def new_learner(
     weights = np.zeros((actions, basis.features), np.float32)
     experience = Experience.empty(remembered, basis.state_size)
     return Learner(world, basis, weights, rule, np.random.default_rng(seed), experience)
+
+
+def frozen_player(
+    world: World, basis: Basis, weights: np.ndarray, max_steps: int, seed: int
+) -> Learner:
+    """One that learns nothing and takes the `argmax` of `weights`, as a saved policy does."""
+    rule = Rule(0.0, 1.0, 0.0, max_steps, random_ties=False)
+    nothing = Experience.empty(0, basis.state_size)
+    return Learner(world, basis, weights, rule, np.random.default_rng(seed), nothing)
 
 
 @uncounted
@@ -119,19 +144,21 @@ def _add(weights: np.ndarray, action: int, features: np.ndarray, change: Any) ->
 
 
 @uncounted
-def _pick(values: np.ndarray, best: Any, rng: Any) -> int:
-    """A best action, with ties broken at random."""
-    ties = 0
-    for action in range(len(values)):
-        ties += values[action] == best
-    rank = 0
-    if ties > 1:
-        rank = int(rng.random() * ties)
-    for action in range(len(values)):
-        rank -= values[action] == best
-        if rank < 0:
-            return action
-    return 0
+def _pick(values: np.ndarray, best: Any, random_ties: bool, rng: Any) -> int:
+    """One of the actions whose value is `best`."""
+    first, ties = 0, 0
+    for action in range(len(values) - 1, -1, -1):
+        if values[action] == best:
+            first, ties = action, ties + 1
+    if ties < 2 or not random_ties:
+        return first
+    to_skip = int(rng.random() * ties)
+    for action in range(first, len(values)):
+        if values[action] == best:
+            if to_skip == 0:
+                return action
+            to_skip -= 1
+    return first
 
 
 @uncounted
@@ -147,23 +174,29 @@ def _run(
     step_limit: int,
     scratch: Any,
 ) -> int:
-    returns, steps = played
+    returns, steps, ended = played
     state, before, features, features_before, values = scratch
     states, next_states, outcomes, added = experience
     for episode in range(len(returns)):
-        reset(world, state, rule.start_anywhere, rng)
+        if rule.resume:
+            for axis in range(len(state)):
+                state[axis] = next_states[(added[0] - 1) % len(outcomes), axis]
+        else:
+            reset(world, state, rule.start_anywhere, rng)
         encode(waves, state, features)
-        for _ in range(rule.max_steps):
+        shortfall, last_step = 0.0, rule.max_steps
+        while steps[episode] < last_step:
             if rule.explore_prob == 0 or rng.random() >= rule.explore_prob:
-                action = _pick(values, _evaluate(weights, state, features, values), rng)
-                value = values[action]
+                best = _evaluate(weights, state, features, values)
+                action = _pick(values, best, rule.random_ties, rng)
             else:
                 if len(advice):
-                    action = _pick(values, _evaluate(advice, state, features, values), rng)
+                    best = _evaluate(advice, state, features, values)
+                    action = _pick(values, best, rule.random_ties, rng)
                 else:
                     action = int(rng.random() * len(values))
                 _evaluate(weights, state, features, values)
-                value = values[action]
+            value = values[action]
 
             for axis in range(len(state)):
                 before[axis] = state[axis]
@@ -172,7 +205,8 @@ def _run(
                 features_before, features = features, features_before
                 encode(waves, state, features)
             following = 0.0 if terminated else _evaluate(weights, state, features, values)
-            change = np.float32(rule.learning_rate * (reward + rule.discount * following - value))
+            error = reward + rule.discount * following - value
+            change = np.float32(rule.learning_rate * error)
             if len(features):
                 _add(weights, action, features_before, change)
             else:
@@ -187,7 +221,11 @@ def _run(
             returns[episode] += reward
             steps[episode] += 1
             if terminated or truncated:
+                ended[episode] = True
                 break
+            shortfall -= error
+            if shortfall > rule.max_shortfall:
+                last_step = min(last_step, int(steps[episode] * (1 + rule.grace)))
         step_limit -= steps[episode]
         if step_limit <= 0:
             return episode + 1

@@ -34,7 +34,7 @@ def gather_evidence(experience: Experience, basis: Basis) -> Evidence:
         origins = np.arange(len(rows))
         outcome = (actions[rows].astype(int), rewards[rows], 1 - terminated[rows])
         return Evidence(states, origins, *outcome, origins + len(rows), np.ones(len(rows)))
-    # Each state and action counts once, so that a well-trodden start cannot drown out the goal.
+    # Each state and action counts once, or the many visits near the start would outweigh the rest.
     origins, results = (
         s[:count, 0].astype(int) for s in (experience.states, experience.next_states)
     )
@@ -65,10 +65,10 @@ def bellman_residuals(
     return np.concatenate(parts)
 
 
-def value_variance(source: np.ndarray, basis: Basis, evidence: Evidence) -> float:
-    """The scale against which a residual is small: how much the source's values vary here."""
-    values = basis.values(source, evidence.states)
-    return float(values[evidence.actions, evidence.origins].var())
+def value_variances(weights: np.ndarray, basis: Basis, evidence: Evidence) -> np.ndarray:
+    """The scale against which a residual is small: how much each source's values vary here."""
+    values = weights if basis.tabular else basis.values(weights, evidence.states)
+    return values[:, evidence.actions, evidence.origins].var(axis=1)
 
 
 @njit(cache=True, fastmath=True)

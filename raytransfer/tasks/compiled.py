@@ -4,6 +4,7 @@ from typing import Any
 
 from numba import njit
 
-# Counting references to arrays would take most of a maze step. Such code cannot allocate.
+# Numba's reference counting of arrays would take most of a maze step, so it is switched off.
+# Functions compiled this way cannot allocate arrays.
 UNCOUNTED: Any = {"forceinline": True, "_nrt": False}
 uncounted = njit(cache=True, **UNCOUNTED)

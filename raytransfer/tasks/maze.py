@@ -113,7 +113,7 @@ def exact_return(maze: MazeModel, policy: np.ndarray | None, max_steps: int) -> 
     """The expected return of `policy`, (cells, actions) probabilities, or with None the best."""
     values = np.zeros(len(maze.terminal))
     for _ in range(max_steps):
-        arriving = maze.rewards + values * ~maze.terminal
+        arriving = maze.rewards + np.where(maze.terminal, 0.0, values)
         change = 0.0
         for cell in range(len(values)):
             chosen, best, mean = 0.0, -np.inf, 0.0

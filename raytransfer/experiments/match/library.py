@@ -1,14 +1,13 @@
 """Building a match run's library, from whatever mix of sources its config names."""
 
 from collections.abc import Mapping
-from contextlib import closing
 from typing import Any
 
 import numpy as np
 
 from raytransfer.distributed.batches import map_batches
 from raytransfer.experiments.match.plan import MatchPlan
-from raytransfer.matching.cases import train_sources
+from raytransfer.matching.cases import named_env, train_sources
 from raytransfer.matching.features import typical_states
 from raytransfer.matching.library import Library
 from raytransfer.progress import Progress
@@ -46,7 +45,7 @@ def _project(plan: MatchPlan, name: str, run: RunFolder) -> Library:
     from raytransfer.agents.modules import as_policy
     from raytransfer.agents.saved import load_q
 
-    with closing(plan.targets[0].make_env()) as env:
+    with named_env(plan.targets[0]) as env:
         if sizes := discrete_sizes(env.observation_space):
             states = np.arange(plan.basis.features)[:, None]
             parts = np.unravel_index(states[:, 0], sizes)

@@ -1,6 +1,5 @@
 """What a match experiment will train and run, checked before Ray starts."""
 
-from contextlib import closing
 from dataclasses import dataclass, field
 from operator import itemgetter
 from pathlib import PurePath
@@ -10,7 +9,7 @@ from raytransfer.config.sweeps import Needs
 from raytransfer.errors import InputError
 from raytransfer.experiments.planner import Planner
 from raytransfer.experiments.plans import SourcePlan, check_memory
-from raytransfer.matching.cases import Case, check_fits
+from raytransfer.matching.cases import Case, checked_env, named_env
 from raytransfer.matching.families import family_size, members
 from raytransfer.matching.features import Basis
 from raytransfer.matching.importing import import_library
@@ -100,7 +99,7 @@ def plan_match(config: MatchExperiment) -> MatchPlan:
     ]
     if targets[0].layout.pixels:
         raise InputError(f"{targets[0]} gives frames; use `experiment: transfer` for those")
-    with closing(targets[0].make_env()) as env:
+    with named_env(targets[0]) as env:
         basis = Basis.for_env(env)
     seeds = range(config.seed, config.seed + config.seeds)
     cases = [
@@ -170,5 +169,5 @@ def _deep_plan(config: MatchExperiment, task: Task) -> SourcePlan:
 
 def _check_tasks(plan: MatchPlan, tasks: list[Task]) -> None:
     for task in tasks[:CHECKED_PER_FAMILY]:
-        with closing(task.make_env()) as env:
-            check_fits(task, env, plan.basis, plan.targets[0].actions)
+        with checked_env(task, plan.basis, plan.targets[0].actions):
+            pass

@@ -9,7 +9,9 @@ import pandas as pd
 from raytransfer.analysis.comparison import compare_methods
 from raytransfer.distributed.batches import tune_batches
 from raytransfer.experiments.match.plan import MatchPlan
+from raytransfer.matching.auto_settings import AUTO
 from raytransfer.matching.cases import best_row, run_cases
+from raytransfer.matching.final_policy import FINAL_POLICY
 from raytransfer.matching.library import Library
 from raytransfer.progress import Progress
 from raytransfer.runs.folder import RunFolder
@@ -30,8 +32,9 @@ def run_match(
 def _run_trials(
     plan: MatchPlan, library: Library, folder: RunFolder, progress: Progress
 ) -> dict[str, Any]:
-    # An earlier version's parts lack these steps, so their trials are run again.
-    parts = [part for part in folder.read_parts(PARTS) if "curve_steps" in part]
+    # Trials saved by an earlier version lack this column, and are run again.
+    parts = [part for part in folder.read_parts(PARTS) if "selection_steps" in part]
+    folder.write_json("settings", {"auto": asdict(AUTO), "final_policy": asdict(FINAL_POLICY)})
     done = {number for part in parts for number in part["number"].tolist()}
     jobs = [job for job in enumerate(plan.cases) if job[0] not in done]
     drawn = _cases_to_draw(plan)
