@@ -6,6 +6,7 @@ import pytest
 
 import raytransfer as rt
 from raytransfer.catalogue import METHODS
+from raytransfer.matching.auto_settings import AutoSettings
 from raytransfer.runs.folder import RunFolder
 from raytransfer.tasks.maze import Maze
 
@@ -44,6 +45,20 @@ def test_the_best_trials_policy_reaches_the_goal(run):
             cell, _, done, *_ = env.step(policy([cell])[0].argmax())
     assert cell == 99
     assert run.evaluate().mean == pytest.approx(run.summary["score"])
+
+
+def test_the_settings_are_saved_with_the_run(run):
+    assert AutoSettings(**run.read_json("settings")["auto"]) == AutoSettings()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("role", ["source", "target"])
+def test_a_nan_reward_in_a_worker_ends_the_run_with_its_cause(role, tmp_path):
+    chain = {"env": "match_toys:Chain-v0"}
+    config = CONFIG | {"source": chain, "target": chain, "methods": "greedy", "seeds": 1}
+    config |= {role: chain | {"env_kwargs": {"reward": "nan"}}, "source_training": {"steps": 500}}
+    with pytest.raises(rt.InputError, match=r"Chain-v0 \(reward=nan\): a reward is nan"):
+        rt.run(config, out=tmp_path)
 
 
 def test_the_report_has_its_figures_and_names_stay_text(run):

@@ -7,20 +7,22 @@ import raytransfer as rt
 from raytransfer.analysis.comparison import compare_methods
 from raytransfer.catalogue import METHODS
 from raytransfer.config.schema import Family
-from raytransfer.matching.cases import Case, run_case, train_sources
+from raytransfer.matching.cases import Case, greedy_returns, run_case, train_sources
 from raytransfer.matching.families import members
 from raytransfer.matching.features import Basis
 from raytransfer.matching.importing import import_library
 from raytransfer.matching.library import Library
+from raytransfer.matching.methods import greedy
 from raytransfer.matching.q_learning import Experience
 from raytransfer.matching.residuals import bellman_residuals, gather_evidence
+from raytransfer.tasks.maze import Maze
 
 MAZE = "raytransfer.envs:Maze-v0"
 TABLES = np.arange(18).reshape(3, 3, 2) / 4 - 1
 
 
-def prepared(name, *overrides):
-    plan = rt.check(CONFIGS / f"{name}.yaml", overrides)
+def prepared(config, *overrides):
+    plan = rt.check(CONFIGS / f"{config}.yaml" if isinstance(config, str) else config, overrides)
     shared = (plan.config, plan.basis, plan.targets[0].actions)
     library = train_sources(shared, list(plan.to_train.values()))
 
@@ -51,10 +53,72 @@ def test_the_papers_maze_orders_the_methods(maze):
 
 def test_auto_picks_a_car_with_the_right_controls_and_pays_for_its_probes():
     run, library = prepared("lsm_mountain_car", "source_training.steps=200000")
-    auto, greedy = run("auto"), run("greedy")
+    auto, plain = run("auto"), run("greedy")
     assert "reversed_controls=False" in library.names[auto["source"]]
-    assert 0 < auto["probe_steps"] < auto["target_steps"] < greedy["target_steps"] / 1.8
-    assert auto["mean_return"] * 50 == pytest.approx(-auto["target_steps"])
+    learning = [row["target_steps"] - row["selection_steps"] for row in (auto, plain)]
+    assert 0 < auto["probe_steps"] < learning[0] < learning[1] / 1.8
+    assert auto["selection_steps"] > 2000
+    assert auto["mean_return"] * 50 == pytest.approx(-learning[0])
+
+
+def test_auto_spends_nothing_on_cars_with_the_wrong_controls():
+    wrong = [
+        "source.vary.reversed_controls=[true]",
+        "source.count=2",
+        "source_training.steps=200000",
+    ]
+    run, _ = prepared("lsm_mountain_car", *wrong)
+    for seed in range(3):
+        np.testing.assert_equal(run("auto", seed=seed), run("greedy", seed=seed))
+
+
+@pytest.mark.parametrize("method", ["greedy", "epsilon_greedy"])
+def test_the_policy_kept_on_the_car_does_not_circle(method):
+    run, _ = prepared("lsm_mountain_car", "source.count=1", "source_training.steps=4")
+    # The best possible is about -100, and one episode of circling costs 10,000.
+    assert min(run(method, seed=seed)["score"] for seed in range(6)) > -180
+
+
+def gains(run, seeds):
+    return [
+        run("auto", seed=s)["mean_return"] - run("greedy", seed=s)["mean_return"] for s in seeds
+    ]
+
+
+@pytest.mark.parametrize("count", [3, 100])
+def test_sources_with_other_goals_do_no_harm(count):
+    vary = {"goal": {"low": 0, "high": 60}, "slip": {"low": 0.0, "high": 0.2}}
+    source = {"env": MAZE, "vary": vary, "count": count}
+    run, _ = prepared({"experiment": "match", "source": source, "target": {"env": MAZE}})
+    assert np.mean(gains(run, range(5))) > 0.5
+
+
+def test_the_action_prior_is_withdrawn_when_the_only_way_is_through_the_sources_wall(tmp_path):
+    def maze(name, rows):
+        (tmp_path / name).write_text(rows.replace(" ", "\n"))
+        return {"env": MAZE, "env_kwargs": {"file": str(tmp_path / name)}}
+
+    source = maze("closed", "S#...G ..#.#. .....# ###### #.....")
+    target = maze("open", "S#.... ..#.#. .....# ###.## #....G")
+    run, _ = prepared({"experiment": "match", "source": source, "target": target})
+    for seed in range(3):
+        assert run("auto", seed=seed)["score"] == pytest.approx(9.2)
+    assert np.mean(gains(run, range(3))) > -0.5
+
+
+def test_a_policy_that_learning_has_lost_is_recovered_from_a_checkpoint(maze, monkeypatch):
+    def forget(attempt):
+        greedy(attempt)
+        attempt.learner.weights[:] = 0
+
+    monkeypatch.setattr("raytransfer.matching.cases.find_method", lambda name: forget)
+    assert maze("forget")["score"] == pytest.approx(8.3)
+
+
+def test_scores_break_ties_as_argmax_does():
+    # Of four tied actions argmax goes up, into the edge; a random one would hit an obstacle.
+    returns = greedy_returns(Maze(), Basis.table(100), np.zeros((4, 100), np.float32), 5, 200, 0)
+    assert returns == pytest.approx([-20] * 5)
 
 
 def test_with_a_library_of_noise_auto_is_greedy(maze):
@@ -188,3 +252,9 @@ def test_joining_drops_repeats_and_keeps_namesakes():
     first = Library(TABLES[:2], np.array(["a", "b"]), Basis.table(2))
     second = Library(TABLES[[0, 2]], np.array(["a", "b"]), Basis.table(2))
     assert sorted(Library.joined([first, second]).names) == ["a", "b", "b'"]
+
+
+def test_joining_refuses_nan():
+    broken = Library(np.full((1, 2, 2), np.nan), np.array(["a"]), Basis.table(2))
+    with pytest.raises(rt.InputError, match="source a holds NaN"):
+        Library.joined([broken])
