@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install demo test test-faults lint bench notebooks
+.PHONY: install demo test test-slow lint bench notebooks
 
 install: $(READY)
 
@@ -19,8 +19,8 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest
 
-# The slow tests: they kill real workers, nodes and drivers, take storage away, and run the manual.
-test-faults: $(READY)
+# These start clusters, kill real workers, nodes and drivers, take storage away, and run the manual.
+test-slow: $(READY)
 	$(BIN)/pytest -m slow
 
 lint: $(READY)

@@ -49,6 +49,14 @@ def test_configs_and_commands_are_valid(monkeypatch):
     assert len(checked) > 8
 
 
+def test_the_readmes_example_is_five_lines_and_plays_without_ray():
+    _, example = blocks(ROOT / "README.md")[0]
+    assert len(example.split("\n\n")[1].splitlines()) + 1 == 5
+    script = f"{example}import sys; assert 'ray' not in sys.modules"
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)
+    assert float(re.search(r"\d+\.\d", printed)[0]) >= 475
+
+
 @each_page
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^)]*)\)", page.read_text()):
@@ -60,9 +68,10 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["your_task", "usage", "analysis", "matching"])
+@pytest.mark.parametrize("name", ["adapt", "your_task", "usage", "analysis", "matching"])
 def test_a_reader_can_follow_the_page(name, tmp_path):
-    (tmp_path / "tune_configs").symlink_to(ROOT / "tune_configs")
+    for folder in ("tune_configs", "docs"):
+        (tmp_path / folder).symlink_to(ROOT / folder)
     for language, text in blocks(ROOT / f"docs/{name}.md"):
         calls = []
         if file := re.match(r"# (\w+\.\w+)\n", text):

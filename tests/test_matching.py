@@ -55,9 +55,10 @@ def test_auto_picks_a_car_with_the_right_controls_and_pays_for_its_probes():
     run, library = prepared("lsm_mountain_car", "source_training.steps=200000")
     auto, plain = run("auto"), run("greedy")
     assert "reversed_controls=False" in library.names[auto["source"]]
-    assert 0 < auto["probe_steps"] < auto["target_steps"] < plain["target_steps"] / 1.8
+    learning = [row["target_steps"] - row["selection_steps"] for row in (auto, plain)]
+    assert 0 < auto["probe_steps"] < learning[0] < learning[1] / 1.8
     assert auto["selection_steps"] > 2000
-    assert auto["mean_return"] * 50 == pytest.approx(auto["selection_steps"] - auto["target_steps"])
+    assert auto["mean_return"] * 50 == pytest.approx(-learning[0])
 
 
 def test_auto_spends_nothing_on_cars_with_the_wrong_controls():

@@ -7,6 +7,8 @@ target: {env: ALE/Pong-v5}
 correspondence:
   generator: resnet
   align: false
+  # The map is what is measured here, even where the agent would do better without it.
+  always_map: true
   memory_steps: 10000
   # The paper plays every 1,000 of 50,000 updates. These networks need only 1,500.
   play_every: 500

@@ -53,7 +53,7 @@ def _with_verdict(summary: Summary) -> Summary:
 def _answer(summary: Summary) -> str:
     verdict = summary["verdict"]
     if verdict == "failed":
-        return "Transfer failed. No correspondence was found that is of use: do not rely on the policy."
+        return "Transfer failed. No correspondence was found: do not rely on the policy."
     if "score" not in summary:
         return _unscored_answer(summary)
     score, gain = (
@@ -94,10 +94,11 @@ def _failure(summary: Summary) -> str:
     was_played = "score" in summary or bool(summary.get("selection_returns"))
     needed = RESEMBLES_FROM if was_played else SURELY_RESEMBLES_FROM
     if summary.get("resemblance", 1) < needed:
+        which = "any" if "ranking" in summary else "the"
         return (
-            f"Alignment failed: the target does not look like {'any' if 'ranking' in summary else 'the'} "
-            f"source (resemblance {summary['resemblance']:.2f}, below {needed}). Check that they are "
-            "the same task underneath, or gather more steps with correspondence.memory_steps."
+            f"Alignment failed: the target does not look like {which} source (resemblance "
+            f"{summary['resemblance']:.2f}, below {needed}). Check that they are the same task "
+            "underneath, or gather more steps with correspondence.memory_steps."
         )
     if "score" in summary and summary["recovered"] is None and summary.get("reward_scale", 1):
         return (

@@ -20,6 +20,7 @@ class ActionPrior:
         self._pending = (
             learner.basis.tabular and learner.rule.learning_rate >= AUTO.prior_learning_rate
         )
+        self._predicted = np.zeros_like(learner.weights)
         self._lowered: np.ndarray | None = None
         self._transitions = self._steps_at_last_new = 0
 
@@ -46,14 +47,17 @@ class ActionPrior:
         if len(evidence.origins) > self._transitions:
             self._transitions, self._steps_at_last_new = len(evidence.origins), steps
 
-        if self._pending and sources:
-            penalties = _agreed_penalties(library[sources])
-            if _confirmed(penalties, evidence):
-                self._lowered = np.where(
-                    weights == 0, self.learner.rule.learning_rate * penalties, 0
-                )
+        if self._pending:
+            met, tried = _record_of(self._predicted, evidence)
+            if met >= max(AUTO.confirmations, AUTO.confirmed_share * tried):
+                one_try = self.learner.rule.learning_rate * self._predicted
+                self._lowered = np.where(weights == 0, one_try, 0)
                 weights += self._lowered
                 self._pending, self.level = False, level
+            elif sources and (met == 0 or met < AUTO.confirmed_share * tried):
+                # Among many sources some fit the past by chance, so only predictions are evidence.
+                self._predicted = _agreed_penalties(library[sources])
+                self._predicted[evidence.actions, evidence.origins] = 0
         elif self._lowered is not None and steps > AUTO.stall_growth * self._steps_at_last_new:
             *_, terminated = experience.outcomes[(steps - 1) % len(experience.outcomes)]
             if failing or not terminated:
@@ -69,9 +73,9 @@ def _agreed_penalties(tables: np.ndarray) -> np.ndarray:
     return np.where(far_below_best & (values < 0), values, 0)
 
 
-def _confirmed(penalties: np.ndarray, evidence: Evidence) -> bool:
-    """Whether the penalised actions tried so far have cost at least half of what was predicted."""
+def _record_of(penalties: np.ndarray, evidence: Evidence) -> tuple[float, float]:
+    """How many of the penalties have been met, at half strength or more, and how many tried."""
     predicted = penalties[evidence.actions, evidence.origins]
     tried = predicted < 0
-    met = evidence.shares[tried & (evidence.rewards < predicted / 2)].sum()
-    return met >= max(AUTO.confirmations, AUTO.confirmed_share * evidence.shares[tried].sum())
+    met = tried & (evidence.rewards < predicted / 2)
+    return evidence.shares[met].sum(), evidence.shares[tried].sum()

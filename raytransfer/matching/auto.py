@@ -90,7 +90,7 @@ class Prober:
             if attempt.done == done and total <= 0:
                 # Cut short with nothing gained, so its small loss is no evidence for the source.
                 self.cost -= total
-                if not returns and -total < AUTO.retry_cost * (predicted - level):
+                if -total < AUTO.retry_cost * (predicted - level):
                     # That was cheap, and another try may well find a reward near its goal.
                     self.next_try[source] = AUTO.retry_growth * (done + AUTO.probe_episodes)
                 return []

@@ -26,7 +26,7 @@ class AutoSettings:
     grace: float = 1.0
     """That episode then goes on for this multiple of its steps, in case a reward is near."""
     retry_cost: float = 0.5
-    """A probe may be repeated only if its first episode was cut short, and lost less than this
+    """A probe may be repeated only if its last episode was cut short, and lost less than this
     share of the gain that the source predicted."""
     retry_growth: float = 2.0
     """It is repeated once the episodes so far have grown by this factor."""
@@ -36,7 +36,7 @@ class AutoSettings:
     """Steps that probes may take from the start."""
     probe_step_share: float = 0.25
     """They may also take this share of all steps so far."""
-    first_probe_failures: int = 8
+    first_probe_failures: int = 20
     """Return that probes may lose from the start, counted in episodes that gain nothing."""
     probe_regret_share: float = 0.15
     """They may also lose this share of the regret so far, against the source's predicted return."""
@@ -56,7 +56,7 @@ class AutoSettings:
     """An action is penalised if the sources' median value for it is negative, and below the
     state's best by this share of the range of values."""
     confirmations: int = 3
-    """Penalties that must have been met in the target before the others are believed."""
+    """Penalties that must be predicted, and then met in the target, before the rest are used."""
     confirmed_share: float = 0.8
     """Of the penalised actions tried in the target, the share that must have been penalised."""
     prior_learning_rate: float = 0.05
