@@ -7,7 +7,7 @@ since each library takes seconds to import and most runs need only one.
 import os
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import DEFAULT, patch
@@ -68,7 +68,9 @@ def autoscaler_config() -> dict[str, Any] | None:
         if own_cluster in (arguments := process.info["cmdline"] or []):
             options = dict(argument.partition("=")[::2] for argument in arguments)
             if file := options.get("--autoscaling-config"):
-                return yaml.safe_load((process.cwd() / Path(file).expanduser()).read_text())
+                # Another user's autoscaler may be closed to us. The cluster then counts as fixed.
+                with suppress(OSError, psutil.Error):
+                    return yaml.safe_load((process.cwd() / Path(file).expanduser()).read_text())
     return None
 
 
