@@ -55,7 +55,9 @@ class Appearance(nn.Module):
             rows, wanted = (x.movedim(1, -1).flatten(0, 2) for x in (inputs, outputs * weights))
             gram = rows.T @ (inputs * weights).movedim(1, -1).flatten(0, 2)
             ridge = settings.mix_penalty * gram.trace() * torch.eye(len(gram)) + 1e-6
-            self.mix.copy_(torch.linalg.lstsq(gram + ridge, rows.T @ wanted).solution.T)
+            # The default driver's last digits differ from call to call.
+            mix = torch.linalg.lstsq(gram + ridge, rows.T @ wanted, driver="gelsd").solution
+            self.mix.copy_(mix.T)
         peak = typical_peak(self._mixed(inputs))
         self.knots.copy_(peak * torch.tensor(KNOTS))
         moments = self._moments(inputs, outputs, weights).double()

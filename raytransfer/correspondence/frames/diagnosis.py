@@ -1,5 +1,6 @@
 """What a fitted map between frames says has changed, in words."""
 
+import math
 from typing import cast
 
 import numpy as np
@@ -54,15 +55,22 @@ def describe_changes(
     # Levels are compared only on target pixels that show the source, clear of any border.
     shown = uncovered & (grid.abs().amax(dim=-1) <= 1)
     shown = _nearby_maximum((~shown).float()[None])[0] == 0
-    if shown.any():
-        contrast, colours = _contrast(moved[..., shown], drawn[..., shown], settings)
-        phrases += colours or _describe_contrast(contrast, settings)
-        if not colours:
-            before = _resampled(_background(random.source, channels)[None], grid)[0]
-            after = _background(random.target, channels)
-            still = shown & (drawn.abs().mean(dim=(0, 1)) < settings.levels)
-            phrases += _describe_background(before, after, still, contrast, settings)
-        phrases += _describe_noise(source * contrast, target[..., shown], settings)
+    if not shown.any():
+        # The fit has failed, so it says nothing about the target.
+        return []
+    moved, drawn, target = moved[..., shown], drawn[..., shown], target[..., shown]
+    contrast, colours_mixed = _contrast(moved, drawn, settings)
+    if colours_mixed:
+        phrases.append("colours mixed")
+    else:
+        phrases += _describe_contrast(contrast, settings)
+        before = _resampled(_background(random.source, channels)[None], grid)[0]
+        after = _background(random.target, channels)
+        # Where objects linger, the two medians may differ by chance.
+        still = shown.clone()
+        still[shown] = drawn.abs().mean(dim=(0, 1)) < settings.levels
+        phrases += _describe_background(before, after, still, contrast, settings)
+    phrases += _describe_clutter(contrast * source, drawn, target, settings)
 
     in_view = _resampled(uncovered.float()[None, None], source_grid) > 0.5
     if (hidden := 1 - in_view.float().mean().item()) > settings.area:
@@ -70,15 +78,15 @@ def describe_changes(
     return phrases
 
 
-def _contrast(moved: Tensor, drawn: Tensor, settings: DiagnosisSettings) -> tuple[float, list[str]]:
-    """The factor from `moved` to `drawn`, both (n, channels, pixels); and any change of colour."""
+def _contrast(moved: Tensor, drawn: Tensor, settings: DiagnosisSettings) -> tuple[float, bool]:
+    """The factor from `moved` to `drawn`, both (n, channels, pixels), and whether colours mix."""
     inputs, outputs = (each.movedim(1, -1).flatten(0, 1).double() for each in (moved, drawn))
     gram, cross = (inputs.T @ inputs).numpy(), (inputs.T @ outputs).numpy()
     contrast = cross.trace() / (gram.trace() + 1e-9)
     # The sums of squares that a matrix explains, and that one factor does.
     by_matrix = (cross.T @ np.linalg.pinv(gram, 1e-4) @ cross).trace()
     by_factor = contrast * cross.trace()
-    return contrast, ["colours mixed"] if by_factor < (1 - settings.colour) * by_matrix else []
+    return contrast, by_factor < (1 - settings.colour) * by_matrix
 
 
 def _describe_contrast(contrast: float, settings: DiagnosisSettings) -> list[str]:
@@ -105,19 +113,42 @@ def _describe_background(
             phrases.append(f"{'brighter' if mean > 0 else 'darker'} by {abs(mean):.0f} grey levels")
     # Next to an edge, the slightest error in the warp makes a large difference.
     steps = _nearby_maximum(expected) + _nearby_maximum(-expected)
-    differs = ((after - expected - offset).abs() > 2 * settings.levels + steps / 2).any(dim=0)
-    if differs[still].float().mean() > settings.area:
-        phrases.append("another background")
+    tolerance = (2 * settings.levels + steps / 2)[:, still]
+
+    def matches(predicted: Tensor) -> bool:
+        differs = ((after[:, still] - predicted).abs() > tolerance).any(dim=0)
+        return differs.float().mean().item() <= settings.area
+
+    if matches((expected + offset)[:, still]):
+        return phrases
+    powers = torch.linalg.vander(before[:, still].double() / 255, N=3)
+    curved = powers @ (powers.pinverse() @ after[:, still, None].double())
+    return [*phrases, "brightness curve bent" if matches(curved[..., 0]) else "another background"]
+
+
+def _describe_clutter(
+    source: Tensor, drawn: Tensor, target: Tensor, settings: DiagnosisSettings
+) -> list[str]:
+    """From foregrounds, (n, ...): the source's at the target's contrast, its map, the target's."""
+    phrases, noise = [], _usual_noise(target)
+    added = math.sqrt(max(noise**2 - _usual_noise(source) ** 2, 0))
+    if added > settings.noise:
+        phrases.append(f"noise of about {added:.0f} grey levels")
+    noisy = drawn + added * torch.randn(drawn.shape, generator=torch.Generator().manual_seed(0))
+    # In a usual frame, the energy of all that stands well clear of the noise.
+    explained, seen = (
+        functional.softshrink(each, 3 * noise).square().flatten(1).sum(dim=1).median()
+        for each in (noisy, target)
+    )
+    if seen > (1 + settings.extra_movement) * explained:
+        phrases.append("moving things that the source lacks")
     return phrases
 
 
-def _describe_noise(source: Tensor, target: Tensor, settings: DiagnosisSettings) -> list[str]:
-    """Both are foregrounds, (n, ...), at the target's contrast."""
-    # The middle half of the pixels leaves out those where objects linger.
-    levels = [noise_level(each).flatten().sort().values for each in (source, target)]
-    before, after = (each[len(each) // 4 : len(each) - len(each) // 4].mean() for each in levels)
-    added = (after.square() - before.square()).relu().sqrt().item()
-    return [f"noise of about {added:.0f} grey levels"] if added > settings.noise else []
+def _usual_noise(foregrounds: Tensor) -> float:
+    """The mean over the middle half of the pixels, which leaves out those where objects linger."""
+    levels = noise_level(foregrounds).flatten().sort().values
+    return levels[len(levels) // 4 : len(levels) - len(levels) // 4].mean().item()
 
 
 def _background(memory: Memory, channels: int) -> Tensor:

@@ -92,13 +92,12 @@ class FrameMethod(Method):
         starts = []
         for found in align(source_maps, target_maps, self.settings.alignment):
             pair = starting_at(found, source, target)
-            unexplained = 1 - (found.correlation or 0) ** 2
-            unchanged = self._looks_unchanged(pair, problem, unexplained)
+            unchanged = self._looks_unchanged(pair, problem, 1 - (found.correlation or 0))
             starts.append(Start(pair, looks_unchanged=unchanged))
         return starts
 
     def _looks_unchanged(self, pair: Correspondence, problem: Problem, unexplained: float) -> bool:
-        """`unexplained` is the share of the target's variance that the source does not explain."""
+        """`unexplained` runs from 0, if the source accounts for all that the target shows, to 1."""
         settings = self.settings.diagnosis
         return unexplained < settings.clutter and not describe_changes(
             pair, problem.random, settings

@@ -244,7 +244,7 @@ class DiagnosisSettings:
     """Of a shift."""
     bend: PositiveFloat = 0.4
     """Of a lens or a tilt: the root mean square, in pixels, of what no affine warp explains."""
-    contrast: PositiveFloat = 0.1
+    contrast: PositiveFloat = 0.15
     """Of a change in contrast, as a share."""
     levels: PositiveFloat = 4.0
     """Of a change in brightness, in grey levels."""
@@ -254,6 +254,8 @@ class DiagnosisSettings:
     """Of the share of the view that is hidden, or that has another background."""
     colour: Share = 0.05
     """Of the share of the foreground's variance that only a mix of colours explains."""
+    extra_movement: PositiveFloat = 1.0
+    """Of how much more moves in the target than the source explains, as a share of the latter."""
     clutter: Share = 0.1
     """Of the share of the target's variance that no source frame explains."""
 
