@@ -9,27 +9,25 @@ import torch
 
 from raytransfer.catalogue import GENERATORS
 from raytransfer.config.schema import CorrespondenceConfig, LossConfig
-from raytransfer.correspondence.frames.method import WARP_DEFAULTS
-from raytransfer.correspondence.gan.method import FROM_LOSS_DEFAULTS
-from raytransfer.correspondence.learner import Learner, Worker
-from raytransfer.correspondence.pair import Correspondence
-from raytransfer.correspondence.problem import Problem
+from raytransfer.correspondence.gan.learner import GANLearner
+from raytransfer.correspondence.learner import Worker
+from raytransfer.correspondence.methods import find_method
 from raytransfer.hardware import keep_freed_memory
 from raytransfer.sources.library import find_source
 from raytransfer.sources.source import Source
 
 
 def seconds_an_update(source: Source, name: str, size: str, device: torch.device) -> float:
-    memory = source.random_memory
-    pair = Correspondence.between(memory, memory, name, size)
-    problem = Problem(source.q, source.dynamics, source.memory, memory, memory)
-    defaults = FROM_LOSS_DEFAULTS[size] if name != "warp" else WARP_DEFAULTS
-    settings = CorrespondenceConfig(size=size, **defaults)
-    learner = Learner(pair, problem, LossConfig(), settings, 0, Worker(device=device))
-    # Choosing among a rotation's starts is over early in a run.
-    learner.starts = [0]
+    config = CorrespondenceConfig(generator=name, size=size, align=False)
+    method = find_method(config, LossConfig(), pixels=True)
+    problem = source.facing(source.random_memory, source.agent.action_space)
+    learner = method.learner(method.align(problem)[0], problem, 0, Worker(device=device))
+    if isinstance(learner, GANLearner):
+        # Choosing among a rotation's starts is over early in a run.
+        learner.starts = [0]
+    # The first update warms up.
     for updates in (1, 3 if (size, device.type) == ("paper", "cpu") else 100):
-        learner.settings = settings.model_copy(update={"updates": learner.update + updates})
+        learner.config = method.config.model_copy(update={"updates": learner.update + updates})
         started = time.perf_counter()
         list(learner.learn())
     return (time.perf_counter() - started) / updates

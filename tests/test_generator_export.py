@@ -71,6 +71,8 @@ def test_exports_give_the_same_values(name, size, shapes):
 @pytest.mark.slow
 def test_an_untrained_layered_map_exports_the_parts_that_it_skips_as_the_identity():
     source, target, stacked = STACKS
-    module, program = exported(Correspondence(source, target, "layered", "fast", stacked), *STACKS[:2])
+    module, program = exported(
+        Correspondence(source, target, "layered", "fast", stacked), *STACKS[:2]
+    )
     states = 255 * torch.rand(2, *target)
     torch.testing.assert_close(program.module()(states), module(states))

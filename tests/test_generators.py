@@ -7,18 +7,16 @@ import torch
 from scipy import ndimage
 
 from raytransfer.agents.modules import as_policy, load_arrays, to_arrays
-from raytransfer.agents.normaliser import Normaliser
 from raytransfer.catalogue import GENERATORS
 from raytransfer.config.schema import CorrespondenceConfig, LossConfig
 from raytransfer.correspondence.batches import gather
 from raytransfer.correspondence.gan.learner import swap_with_pool
-from raytransfer.correspondence.gan.method import FROM_LOSS_DEFAULTS
+from raytransfer.correspondence.gan.method import GANMethod
 from raytransfer.correspondence.gan.paper_networks import PaperPatchGAN, tile, untile
 from raytransfer.correspondence.gan.rotation import Rotation
 from raytransfer.correspondence.generators import Generator
-from raytransfer.correspondence.learner import Learner
+from raytransfer.correspondence.learner import Worker
 from raytransfer.correspondence.pair import Correspondence, find_generator
-from raytransfer.correspondence.problem import Problem
 
 ALL = [(name, size) for size, table in GENERATORS.items() for name in table]
 
@@ -32,12 +30,19 @@ class Gain(Generator):
         return self.gain * frames
 
 
-def learner(pong, target, generator, size="fast", **settings):
+class Dropping(Gain):
+    def translate(self, frames):
+        return torch.nn.functional.dropout(super().translate(frames), 0.5, self.training)
+
+
+def learner(pong, target, generator, size="fast", loss=None, **keys):
     torch.manual_seed(0)
-    pair = Correspondence.between(pong.random_memory, target, generator, size)
-    problem = Problem(pong.q, pong.dynamics, pong.memory, pong.random_memory, target)
-    settings = CorrespondenceConfig(size=size, **FROM_LOSS_DEFAULTS[size] | settings)
-    return Learner(pair, problem, LossConfig(), settings, seed=0)
+    config = CorrespondenceConfig(generator=generator, size=size, **keys)
+    method, problem = (
+        GANMethod(config, loss or LossConfig()),
+        pong.facing(target, pong.agent.action_space),
+    )
+    return method.learner(method.align(problem)[0], problem, 0, Worker())
 
 
 @pytest.mark.parametrize(("name", "size"), ALL)
@@ -54,10 +59,10 @@ def test_each_maps_between_odd_shapes_and_is_rebuilt_from_its_arguments(name, si
 
 def test_mapping_only_new_frames_gives_the_same_values(pong, pong_memory):
     pair = learner(pong, pong_memory, "resnet_rotation").pair
-    policy = as_policy(pair.target_q(pong.q))
+    policy = as_policy(pair.adapted(pong.agent))
     for first in (100, 101, 102, 500, 501):
         states = gather(pong_memory, np.array([first, first + 50])).states
-        expected = pong.q(pair.to_source(states)).detach()
+        expected = pong.agent(pair.to_source(states)).detach()
         np.testing.assert_allclose(policy(states.numpy()), expected, atol=1e-5)
 
 
@@ -72,11 +77,11 @@ def test_the_paper_size_has_the_published_numbers_of_weights():
     for name, blocks in (("resnet", 6), ("resnet_rotation", 9)):
         expected = sum(convolution(*layer) for layer in ends + 2 * blocks * [(256, 256, 3)])
         assert count(find_generator(name, "paper")((4, 84, 84), (4, 84, 84))) == expected
-    judge = PaperPatchGAN(Normaliser((4, 84, 84)))
-    assert count(judge) == sum(
+    discriminator = PaperPatchGAN()
+    assert count(discriminator) == sum(
         map(convolution, (1, 64, 128, 256, 512), (64, 128, 256, 512, 1), [4] * 5)
     )
-    assert judge(torch.zeros(1, 4, 84, 84)).shape == (1, 1, 19, 19)
+    assert discriminator(torch.zeros(1, 4, 84, 84)).shape == (1, 1, 19, 19)
 
 
 def test_the_paper_size_learns(pong, pong_memory):
@@ -111,6 +116,9 @@ def test_the_loss_alone_finds_an_odd_angle(pong, pong_memory):
     list(training.learn())
     layer = training.pair.to_source.rotation
     assert np.degrees(layer.angles[layer.in_use].item()) % 360 == pytest.approx(360 - 152, abs=0.7)
+    method = GANMethod(training.config, LossConfig())
+    (change,) = method.diagnose(training.pair, training.problem).changes
+    assert change in [f"turned {degrees}° anticlockwise" for degrees in (151, 152, 153)]
 
 
 @pytest.mark.parametrize("name", ["resnet", "test_generators:Gain"])
@@ -120,7 +128,7 @@ def test_the_loss_alone_finds_the_identity_from_far_away(pong, pong_memory, name
 
     def error():
         pair = training.pair.for_play(pong.random_memory, pong_memory)
-        return (pair.target_q(pong.q)(states) - pong.q(states)).abs().mean()
+        return (pair.adapted(pong.agent)(states) - pong.agent(states)).abs().mean()
 
     before = error()
     list(training.learn())
@@ -135,6 +143,41 @@ def test_a_restored_learner_ends_exactly_where_an_unbroken_one_does(pong, pong_m
     restored.restore(deepcopy(unbroken.state()))
     assert list(rows) == list(restored.learn())
     np.testing.assert_equal(to_arrays(restored.pair), to_arrays(unbroken.pair))
+
+
+def test_the_pair_is_at_the_leading_start_whenever_the_learner_yields(pong, pong_memory):
+    fewer = {"training": {"ranking_states": 1, "least_ranking_states": 1}}
+    training = learner(pong, pong_memory, "rotation", updates=100, settings=fewer)
+    for remaining, _ in zip((16, 4), training.learn(), strict=False):
+        pair = training.pair.for_play(pong.random_memory, pong_memory)
+        assert len(training.starts) == remaining
+        assert (
+            pair.to_source.rotation.in_use == pair.to_target.rotation.in_use == training.starts[0]
+        )
+
+
+def test_a_learner_neither_reads_nor_changes_the_callers_random_state(pong, pong_memory):
+    method = GANMethod(
+        CorrespondenceConfig(generator="test_generators:Dropping", updates=12), LossConfig()
+    )
+    problem, rows = pong.facing(pong_memory, pong.agent.action_space), []
+    flags = [weight.requires_grad for weight in pong.agent.parameters()]
+    for seed in (1, 2):
+        start = method.align(problem)[0]
+        before = torch.manual_seed(seed).get_state()
+        for row in method.learner(start, problem, 0, Worker()).learn():
+            assert torch.equal(torch.get_rng_state(), before)
+            rows.append(row)
+    assert rows[:2] == rows[2:]
+    assert [weight.requires_grad for weight in pong.agent.parameters()] == flags
+    assert all(weight.grad is None for weight in pong.agent.parameters())
+
+
+def test_the_logged_total_is_the_weighted_sum_even_while_the_weights_rise(pong, pong_memory):
+    loss = LossConfig(cycle=2, q=3, model=5)
+    row = next(learner(pong, pong_memory, "resnet", loss=loss).learn())
+    weighted = row["adversarial"] + 2 * row["cycle"] + 3 * row["q"] + 5 * row["model"]
+    assert row["total"] == pytest.approx(weighted)
 
 
 def test_a_full_pool_shows_an_earlier_fake_half_of_the_time():

@@ -1,7 +1,6 @@
 import pytest
 from torch import tensor
 
-from raytransfer.config.schema import LossConfig
 from raytransfer.correspondence import losses
 
 
@@ -43,4 +42,4 @@ def test_model_loss_uses_each_rows_action():
 )
 def test_total_loss(cycle, q, model, expected):
     terms = {"adversarial": 1.0, "cycle": 2.0, "q": 3.0, "model": 5.0}
-    assert losses.total_loss(terms, LossConfig(cycle=cycle, q=q, model=model)) == expected
+    assert losses.total_loss(terms, {"cycle": cycle, "q": q, "model": model}) == expected
