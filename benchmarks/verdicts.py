@@ -42,9 +42,7 @@ def main(folder: Path, only: str = "", seeds: int = 3, first_seed: int = 0) -> N
     table = pd.DataFrame(rows)
     print(table.round(2).to_string())
     harmed = (table["gain"] < -MOST_HARM).sum()
-    print(
-        f"{len(table)} runs on {len(table) // seeds} targets: {dict(table['verdict'].value_counts())}"
-    )
+    print(table["verdict"].value_counts().to_dict(), f"on {len(table) // seeds} targets")
     print(f"{table['is_right'].sum()} verdicts are right; {harmed} runs did harm")
     print(f"The least gain over the unchanged agent is {table['gain'].min():+.2f} of the source's")
 

@@ -13,7 +13,8 @@ from match_toys import SPACES
 from test_matching import prepared
 
 import raytransfer as rt
-from raytransfer.experiments.match.replay import evaluate, exportable, raw_actions, raw_policy
+from raytransfer.cli import evaluate
+from raytransfer.experiments.match.replay import MatchReplay, exportable, raw_actions, raw_policy
 from raytransfer.matching.cases import Case, run_cases, train_sources
 from raytransfer.matching.features import Basis
 from raytransfer.matching.library import Library
@@ -81,11 +82,11 @@ def test_a_saved_policy_acts_as_it_scored_where_actions_do_not_start_at_0(tmp_pa
     library = train_sources((plan.config, plan.basis, 2), plan.targets)
     _, trial = run_cases((plan.config, library, plan.targets, ()), [(0, Case(0, "greedy", 0, 0))])
     folder = saved_run(tmp_path, CHAIN, trial["weights"][0], plan.basis)
-    assert raw_actions(folder)(range(5)).tolist() == [0] * 5
-    assert evaluate(folder, 3, 0, None).mean == trial["score"][0] == -5
+    assert MatchReplay(folder).act(range(5)).tolist() == [0] * 5
+    assert MatchReplay(folder).evaluate(3, 0, None, None).mean == trial["score"][0] == -5
     for batch in ([-1], [6], [0.5], [[1, 2]], 3):
         with pytest.raises(rt.InputError, match=r"Discrete\(6\)"):
-            raw_actions(folder)(batch)
+            MatchReplay(folder).act(batch)
 
 
 def noise_policy(path, name):
@@ -110,11 +111,11 @@ def parts(observation):
 @pytest.mark.parametrize("name", SPACES)
 def test_the_exportable_module_acts_as_the_saved_policy(tmp_path, name):
     folder, observations, inputs = noise_policy(tmp_path, name)
-    module, space = exportable(folder)
+    module, space = MatchReplay(folder).exportable()
     actions, values = module(*inputs)
     assert space == SPACES[name]
-    np.testing.assert_allclose(values, raw_policy(folder)(observations), atol=1e-3)
-    assert actions.tolist() == raw_actions(folder)(observations).tolist()
+    np.testing.assert_allclose(values, MatchReplay(folder).policy()(observations), atol=1e-3)
+    assert actions.tolist() == MatchReplay(folder).act(observations).tolist()
     assert set(actions.tolist()) <= {10, 11, 12}
 
 
@@ -123,17 +124,19 @@ def test_a_dict_of_batches_is_a_batch(tmp_path):
     space = SPACES["nested"]
     empty = gym.vector.utils.create_empty_array(space, len(observations))
     batch = gym.vector.utils.concatenate(space, observations, empty)
-    assert raw_actions(folder)(batch).tolist() == raw_actions(folder)(observations).tolist()
+    assert MatchReplay(folder).act(batch).tolist() == MatchReplay(folder).act(observations).tolist()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["shifted", "multi", "nested"])
 def test_torch_export_and_onnx_take_any_batch(tmp_path, name):
     folder, observations, inputs = noise_policy(tmp_path, name)
-    expected = raw_actions(folder)(observations).tolist()
+    expected = MatchReplay(folder).act(observations).tolist()
     shapes = (tuple({0: torch.export.Dim("batch")} for _ in inputs),)
     example = tuple(each[:2] for each in inputs)
-    program = torch.export.export(exportable(folder)[0], example, dynamic_shapes=shapes)
+    program = torch.export.export(
+        MatchReplay(folder).exportable()[0], example, dynamic_shapes=shapes
+    )
     assert program.module()(*inputs)[0].tolist() == expected
     torch.onnx.export(program, f=tmp_path / "a.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "a.onnx")

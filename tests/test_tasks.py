@@ -183,7 +183,8 @@ class Own(gym.Env):
     observation_space = action_space = gym.spaces.Discrete(3)
 gym.register("InMain-v0", "__main__:Own")
 worker = "import pickle, sys; print(pickle.load(sys.stdin.buffer).make_env().action_space)"
-subprocess.run([sys.executable, "-c", worker], input=cloudpickle.dumps(Task(TaskConfig(env="{name}"))))
+task = Task(TaskConfig(env="{name}"))
+subprocess.run([sys.executable, "-c", worker], input=cloudpickle.dumps(task))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "Discrete(3)\n"
 

@@ -65,7 +65,7 @@ def standard_error(returns: Returns, expected_spread: float) -> float:
 
 def gain_in_errors(own: Returns, other: Returns, expected_spread: float) -> float:
     """How many standard errors the mean of `own` lies above that of `other`."""
-    error = np.hypot(*(standard_error(each, expected_spread) for each in (own, other)))
+    error = np.hypot(standard_error(own, expected_spread), standard_error(other, expected_spread))
     return float((np.mean(own) - np.mean(other)) / max(error, np.finfo(float).tiny ** 0.5))
 
 

@@ -209,7 +209,8 @@ class _Contest:
 def _diagnosis(pair: Correspondence, method: Method, problem: Problem, colours: int) -> Diagnosis:
     changes, arrays = method.diagnose(pair, problem) if pair.maps_states else ([], {})
     if pair.action_map:
-        changes = [*changes, *pair.action_map.describe(problem.agent.actions)]
+        own, theirs = problem.random.source_actions, problem.random.target_actions
+        changes = changes + pair.action_map.describe(int(own.n), int(own.start), int(theirs.start))
     if problem.random.target.pixels:
         examples = example_frames(pair, problem.random)
         arrays = arrays | {name: state[-colours:] for name, state in examples.items()}

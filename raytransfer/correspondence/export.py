@@ -44,7 +44,9 @@ def exported(policy: nn.Module, space: gym.Space, file: str) -> bytes:
         sizes[tensor] = {0: batch}
     policy = policy.eval().requires_grad_(False)
     with warnings.catch_warnings(action="ignore"):
-        program = torch.export.export(policy, example, dynamic_shapes=sizes)
+        program = torch.export.export(
+            policy, example, dynamic_shapes=sizes.dynamic_shapes(policy, example)
+        )
         if suffix == ".onnx":
             return _as_onnx(program, len(parts))
         torch.export.save(program, content := BytesIO())

@@ -4,6 +4,7 @@ from copy import deepcopy
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
+import numpy as np
 import torch
 
 from raytransfer.correspondence.generators import Acting
@@ -33,7 +34,7 @@ class AsSource(gym.Wrapper, gym.utils.RecordConstructorArgs):
         actions = range(int(source.actions.n))
         if pair.action_map:
             actions = map(pair.action_map.target_action, actions)  # type: ignore[assignment]
-        self._actions = [action + target.actions.start for action in actions]
+        self._actions = [np.int64(action + int(target.actions.start)) for action in actions]
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)

@@ -58,8 +58,8 @@ class Run(RunFolder):
         """
         from raytransfer.correspondence.export import exported
 
-        content = exported(*self._replay().exportable(), str(file))
-        write_atomically(path := place(file), content)
+        policy, space = self._replay().exportable()
+        write_atomically(path := place(file), exported(policy, space, str(file)))
         return path
 
     def evaluate(

@@ -108,7 +108,8 @@ class Task:
         return Chain(self.config.variants, self.layout.state_shape, int(self._own_actions.n))
 
     def _varied_actions(self) -> gym.spaces.Discrete:
-        return gym.spaces.Discrete(len(self.make_chain().actions), start=self._own_actions.start)
+        start = int(self._own_actions.start)
+        return gym.spaces.Discrete(len(self.make_chain().actions), start=start)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -131,7 +132,8 @@ class Task:
         spec = gym.spec(name)
         # A worker has another __main__, so the class itself must travel.
         if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
-            return replace(spec, entry_point=load_env_creator(spec.entry_point))
+            maker: Any = load_env_creator(spec.entry_point)
+            return replace(spec, entry_point=maker)
         return spec
 
     def _spaces(self) -> tuple[gym.Space, gym.Space]:

@@ -39,7 +39,7 @@ def nearest_member(space: gym.Space, flat: np.ndarray) -> Any:
         values = flat if space.dtype.kind == "f" else flat.round()  # type: ignore[union-attr]
         return values.reshape(space.shape).clip(space.low, space.high).astype(space.dtype)
     if isinstance(space, spaces.Discrete):
-        return space.start + flat.argmax()
+        return flat.argmax() + int(space.start)
     if isinstance(space, spaces.MultiBinary):
         return (flat > 0.5).reshape(space.shape).astype(space.dtype)
     if isinstance(space, spaces.MultiDiscrete):

@@ -17,6 +17,7 @@ from raytransfer.matching.library import Library
 from raytransfer.matching.methods import find_method
 from raytransfer.runs.folder import RunFolder
 from raytransfer.runs.storage import place
+from raytransfer.runs.trust import Trust
 from raytransfer.sources.library import find_source
 from raytransfer.tasks.environments import Task
 
@@ -148,7 +149,7 @@ def _add_saved(plan: MatchPlan, name: str) -> None:
         plan.basis = library.basis
         plan.imported.append(library)
         return
-    run = find_source(name)
+    run = find_source(name, Trust(plan.config.allow_code))
     shape, actions = itemgetter("state_shape", "actions")(run.read_weights("q")[1])
     if (tuple(shape), actions) != (target.layout.state_shape, target.actions):
         raise InputError(

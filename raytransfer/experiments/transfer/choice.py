@@ -42,7 +42,8 @@ def choose_source(plan: TransferPlan, sources: Sources, job: Job) -> Source:
 
 
 def _rank(plan: TransferPlan, sources: Sources, memory: Memory, progress: Progress) -> Row:
-    tasks, found = list(one_for_each_task(sources).items()), {}
+    tasks = list(one_for_each_task(sources).items())
+    found: dict[str, float] = {}
     comparison = Comparison(plan.method, memory, plan.target.action_space, plan.config.seed)
     with progress.stage("Ranking the sources", len(tasks)) as advance:
         for part in map_batches(Comparison.resemblances, comparison, tasks):

@@ -56,8 +56,10 @@ class SavedPipeline(Pipeline):
         save_module(folder, "start", start.pair)
         if start.arrays:
             folder.write_arrays(START_ARRAYS, start.arrays)
-        looks = {"resemblance": start.resemblance, "looks_unchanged": start.looks_unchanged}
-        self._finish("start", _given(looks))
+        results: dict[str, Any] = {"looks_unchanged": start.looks_unchanged}
+        if start.resemblance is not None:
+            results["resemblance"] = start.resemblance
+        self._finish("start", results)
         return start
 
     def train(self, start: Start, problem: Problem) -> Trained:
@@ -151,7 +153,3 @@ def load_selection(folder: RunFolder) -> Selection:
         summary.get("chosen_at_update"),
         Diagnosis(summary.get("changes", []), arrays),
     )
-
-
-def _given(results: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in results.items() if value is not None}
