@@ -134,6 +134,6 @@ def test_actions_that_the_agent_never_takes_cost_few_steps():
 def test_fire_is_told_from_no_fire_in_pong(pong):
     task = make_task("ALE/Pong-v5", variants=[{"actions": [4, 1, 5, 2, 0, 3]}])
     wrong = ActionMatch(ActionMap([2, 0, 3, 4, 1, 5], []), [[0, 1], [2, 4], [3, 5]])
-    found = settle_equivalents(task, as_policy(pong.q), wrong, 4000, 2, SETTINGS)
+    found = settle_equivalents(task, as_policy(pong.agent), wrong, 4000, 2, SETTINGS)
     assert (found.target_action(0), found.target_action(1)) == (4, 1)
     assert task.steps <= 4000

@@ -1,5 +1,7 @@
 """The vector method, on disguises whose answers are known, and the environment model."""
 
+# ruff: noqa: RUF001
+
 import json
 import subprocess
 import sys
@@ -71,7 +73,15 @@ def test_mixed_sensors_are_unmixed_and_the_mirror_image_comes_second(seed, extra
     assert (errors(first, target, play(CART, seed)) < [0.15, 0.002, 0.002, 0.002]).all()
     assert errors(mirror, target, seen_through(play(CART, seed), np.negative)).max() < 0.15
     assert first.resemblance > 0.9
+    assert first.arrays["exact"]
     assert not first.looks_unchanged
+
+
+def test_a_nearly_singular_mixture_is_unmixed():
+    left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=(4, 4)))
+    target = seen_through(play(CART, 1), lambda x: x @ (left * [1, 1, 0.1, 1e-4] @ right) + 1)
+    start = align(play(CART, 0), target)[0]
+    assert (errors(start, target, play(CART, 1)) < [0.15, 0.01, 0.01, 0.01]).all()
 
 
 def test_swapped_actions_are_not_taken_for_negated_sensors():

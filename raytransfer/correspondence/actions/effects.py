@@ -39,7 +39,7 @@ class ActionSettings:
     block_steps_without_values: PositiveInt = 128
     """The same for an agent without action values, where a block must see its own rewards."""
     least_blocks: Annotated[int, Field(ge=2)] = 16
-    """Blocks are shortened to fit this many in the budget, and the evidence is weighed this often."""
+    """Blocks are shortened to fit this many in the budget, and evidence is weighed this often."""
     shortest_block: PositiveInt = 16
     """If they would be shorter than this, nothing is played."""
     unused_after: PositiveInt = 256

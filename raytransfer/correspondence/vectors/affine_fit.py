@@ -63,7 +63,7 @@ class AffineFitter:
         self.binary = is_binary(source.visited())
 
     def from_matrix(self, matrix: np.ndarray) -> AffineFit:
-        """The best affine map near `matrix`, from the whitened target to the standardised source."""
+        """The best map near `matrix`, which takes the whitened target to the standard source."""
         shape = len(matrix) + 1, matrix.shape[1]
 
         def raw(parameters: np.ndarray) -> Affine:

@@ -167,20 +167,19 @@ def _formulas(
         values, links, tolerance = seen[:, sensor], across[:, sensor], tolerances[sensor]
         explained = 1 - unexplained[sensor]
         # Of equally good source sensors, such as duplicates, the one of its own number wins.
-        ranked = np.argsort(-np.abs(links) - 1e-3 * np.eye(1, len(links), sensor)[0]).tolist()
-        if links[ranked[0]] ** 2 >= explained - tolerance**2:
-            formulas[sensor] = _line(values, own[:, ranked[0]], ranked[0], tolerance)
+        best = int(np.argmax(np.abs(links) + 1e-3 * np.eye(1, len(links), sensor)[0]))
+        if links[best] ** 2 >= explained - tolerance**2:
+            formulas[sensor] = _line(values, own[:, best], best, tolerance)
             continue
-        others = (other for other in range(len(links)) if other != ranked[0])
-        for pair in (sorted([ranked[0], other]) for other in others):
+        added = (links - among[best] * links[best]) ** 2 / (1 - among[best] ** 2).clip(min=1e-6)
+        # Two terms fit by chance more easily than one, so they must fit more closely.
+        if links[best] ** 2 + added.max() >= explained - (tolerance / 3) ** 2:
+            pair = sorted([best, int(added.argmax())])
             solved = np.linalg.lstsq(among[np.ix_(pair, pair)], links[pair])[0]
-            # Two terms fit by chance more easily than one, so they must fit more closely.
-            if solved @ links[pair] >= explained - (tolerance / 3) ** 2:
-                factors = solved * values.std() / spreads(own[:, pair])
-                offset = np.mean(values - own[:, pair] @ factors)
-                offset = offset if abs(offset) > tolerance * values.std() else 0
-                formulas[sensor] = Formula(dict(zip(pair, factors, strict=True)), offset)
-                break
+            factors = solved * values.std() / spreads(own[:, pair])
+            offset = np.mean(values - own[:, pair] @ factors)
+            offset = offset if abs(offset) > tolerance * values.std() else 0
+            formulas[sensor] = Formula(dict(zip(pair, factors, strict=True)), offset)
     return formulas
 
 
@@ -207,7 +206,7 @@ def _number(value: float) -> str:
 
 def _term(factor: float, name: str) -> str:
     number = _number(factor)
-    return {"1.0": name, "-1.0": f"-{name}"}.get(number, f"{number} × {name}")
+    return {"1.0": name, "-1.0": f"-{name}"}.get(number, f"{number} \N{MULTIPLICATION SIGN} {name}")
 
 
 def _are(sensors: list[int]) -> str:

@@ -2,6 +2,7 @@
 
 from typing import Any, cast
 
+import numpy as np
 import torch
 
 from raytransfer.config.schema import CorrespondenceConfig
@@ -45,7 +46,7 @@ class VectorMethod(Method):
 
     def align(self, problem: Problem) -> list[Start]:
         fits, looks_unchanged = self._align(problem.random)
-        return [Start(_pair(fit, problem.random), fit.resemblance, looks_unchanged) for fit in fits]
+        return [_start(fit, problem.random, looks_unchanged) for fit in fits]
 
     def diagnose(self, pair: Correspondence, problem: Problem) -> Diagnosis:
         return diagnose(pair, problem, self.settings.diagnosis)
@@ -54,8 +55,9 @@ class VectorMethod(Method):
         return align_vectors(random.source, random.target, random.action_counts, self.settings)
 
 
-def _pair(fit: AffineFit, random: RandomPlay) -> Correspondence:
+def _start(fit: AffineFit, random: RandomPlay, looks_unchanged: bool) -> Start:
+    """Its array `exact` says whether the affine map leaves nothing for a residual to learn."""
     pair = Correspondence.between(random.source, random.target, "vector").eval()
     cast(VectorGenerator, pair.to_source).start_at(*map(torch.tensor, fit.to_source))
     cast(VectorGenerator, pair.to_target).start_at(*map(torch.tensor, fit.to_source.inverse()))
-    return pair
+    return Start(pair, fit.resemblance, looks_unchanged, {"exact": np.array(fit.exact)})

@@ -122,7 +122,7 @@ class Steps(NamedTuple):
         """With standard errors by the jackknife, which leaves out each of `blocks` stretches."""
         stretches = zip(*(np.array_split(column, blocks) for column in self), strict=True)
         parts = [Steps(*columns)._sums() for columns in stretches]
-        totals = [sum(each) for each in zip(*parts, strict=True)]
+        totals = [np.sum(each, axis=0) for each in zip(*parts, strict=True)]
         rests = [_from_sums(*map(np.subtract, totals, part)) for part in parts]
         errors = (np.std(each, axis=0, ddof=1) for each in zip(*rests, strict=True))
         return _from_sums(*totals), Moments(*(each * (blocks - 1) ** 0.5 for each in errors))

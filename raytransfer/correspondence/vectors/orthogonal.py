@@ -60,7 +60,7 @@ class MomentLoss:
     def __call__(self, matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The loss of each of a batch of orthogonal matrices, and its gradient."""
         terms = self._matrices(matrices), self._means(matrices), self._effects(matrices)
-        losses, gradients = map(sum, zip(*terms, strict=True))
+        losses, gradients = (np.sum(each, axis=0) for each in zip(*terms, strict=True))
         return losses, gradients
 
     def _matrices(self, matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
