@@ -1,7 +1,5 @@
 """The vector method, on disguises whose answers are known, and the environment model."""
 
-# ruff: noqa: RUF001
-
 import json
 import subprocess
 import sys

@@ -206,7 +206,7 @@ def _number(value: float) -> str:
 
 def _term(factor: float, name: str) -> str:
     number = _number(factor)
-    return {"1.0": name, "-1.0": f"-{name}"}.get(number, f"{number} \N{MULTIPLICATION SIGN} {name}")
+    return {"1.0": name, "-1.0": f"-{name}"}.get(number, f"{number} × {name}")
 
 
 def _are(sensors: list[int]) -> str:
