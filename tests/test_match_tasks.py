@@ -14,7 +14,7 @@ from test_matching import prepared
 
 import raytransfer as rt
 from raytransfer.cli import evaluate
-from raytransfer.experiments.match.replay import MatchReplay, exportable, raw_actions, raw_policy
+from raytransfer.experiments.match.replay import MatchReplay
 from raytransfer.matching.cases import Case, run_cases, train_sources
 from raytransfer.matching.features import Basis
 from raytransfer.matching.library import Library
