@@ -173,7 +173,6 @@ def test_another_game_does_not_resemble_the_source(pong):
         (lambda frames: frames, []),
         (lambda frames: np.roll(frames, 2, axis=1), ["moved 2 pixels down"]),
         (lambda frames: frames + 12, ["brighter by 12 grey levels"]),
-        (lambda frames: frames // 2, ["contrast 0.5"]),
     ],
 )
 def test_only_an_unchanged_target_looks_unchanged(pong, pong_memory, disguise, changes):

@@ -84,6 +84,7 @@ def test_the_paper_size_has_the_published_numbers_of_weights():
     assert discriminator(torch.zeros(1, 4, 84, 84)).shape == (1, 1, 19, 19)
 
 
+@pytest.mark.slow
 def test_the_paper_size_learns(pong, pong_memory):
     training = learner(pong, pong_memory, "resnet_rotation", "paper", updates=2)
     before = to_arrays(training.pair)

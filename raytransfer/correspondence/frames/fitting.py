@@ -42,7 +42,7 @@ class Explanation(NamedTuple):
 
     @property
     def explained(self) -> Tensor:
-        """The prediction where it beats none. Elsewhere the target shows what the source lacks."""
+        """The prediction where it fits, and zero where the target shows what the source lacks."""
         return self.predicted.where(self.misfit < 1, 0)
 
     @property

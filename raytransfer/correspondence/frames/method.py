@@ -1,5 +1,6 @@
 """The frame method, as the pipeline sees it."""
 
+from dataclasses import replace
 from typing import Any
 
 from raytransfer.config.schema import CorrespondenceConfig
@@ -99,6 +100,7 @@ class FrameMethod(Method):
     def _looks_unchanged(self, pair: Correspondence, problem: Problem, unexplained: float) -> bool:
         """`unexplained` runs from 0, if the source accounts for all that the target shows, to 1."""
         settings = self.settings.diagnosis
+        settings = replace(settings, contrast=settings.unchanged_contrast)
         return unexplained < settings.clutter and not describe_changes(
             pair, problem.random, settings
         )

@@ -245,7 +245,9 @@ class DiagnosisSettings:
     bend: PositiveFloat = 0.4
     """Of a lens or a tilt: the root mean square, in pixels, of what no affine warp explains."""
     contrast: PositiveFloat = 0.15
-    """Of a change in contrast, as a share."""
+    """Of a change in contrast, as a share. Heavy noise alone can bias the fit by a tenth."""
+    unchanged_contrast: PositiveFloat = 0.04
+    """The same, when deciding without play whether the target needs a map at all."""
     levels: PositiveFloat = 4.0
     """Of a change in brightness, in grey levels."""
     noise: PositiveFloat = 2.0
