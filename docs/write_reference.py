@@ -9,6 +9,9 @@ from pydantic import BaseModel
 
 from raytransfer.catalogue import LISTED
 from raytransfer.config import schema as config
+from raytransfer.correspondence.frames.method import WARP_DEFAULTS
+from raytransfer.correspondence.gan.method import FROM_LOSS_DEFAULTS
+from raytransfer.correspondence.vectors.method import VECTOR_MAP_DEFAULTS
 
 PAGE = Path(__file__).with_name("config.md")
 SECTIONS: dict[str, type[BaseModel]] = {
@@ -37,10 +40,10 @@ OTHER_DEFAULTS = {
     "`dqn` on Atari": config.ATARI_DQN_DEFAULTS,
     "`dqn` on vectors": config.VECTOR_DQN_DEFAULTS,
     "`finetune` after a transfer": config.TRANSFERRED_DQN_DEFAULTS,
-    "`correspondence` on vectors": config.VECTOR_MAP_DEFAULTS,
-    "`correspondence` with `warp`": config.WARP_DEFAULTS,
-    "`correspondence` with the other generators": config.FROM_LOSS_DEFAULTS["fast"],
-    "`correspondence` at the `paper` size": config.FROM_LOSS_DEFAULTS["paper"],
+    "`correspondence` on vectors": VECTOR_MAP_DEFAULTS,
+    "`correspondence` with `warp`": WARP_DEFAULTS,
+    "`correspondence` with the other generators": FROM_LOSS_DEFAULTS["fast"],
+    "`correspondence` at the `paper` size": FROM_LOSS_DEFAULTS["paper"],
 }
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 

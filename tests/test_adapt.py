@@ -118,9 +118,9 @@ def test_a_live_target_is_one_copy_whose_steps_are_all_counted(tmp_path, monkeyp
     result = rt.adapt(balance, gym.make("CartPole-v1"), robot, **QUICK | {"episodes": 0})
     assert 2000 < robot.steps == result.summary["target_steps"] <= 4000
     assert (result.summary["verdict"], "score" in result.summary) == ("helped", False)
-    assert result.evaluate(2).mean == 500
     assert not list(tmp_path.iterdir())
     assert (np.random.get_state()[1] == states[0]).all() and torch.get_rng_state().equal(states[1])
+    assert result.evaluate(2).mean == 500
     with pytest.raises(rt.InputError, match="use wrap"):
         result.export("a.onnx")
 

@@ -70,7 +70,7 @@ def test_of_several_sources_the_one_that_fits_and_plays_well_is_chosen(choice):
 
 
 def test_a_target_that_no_source_fits_is_not_matched(choice, tmp_path):
-    config = QUICK | {"source": [str(choice.path / "sources/1")], "target": "Acrobot-v1"}
+    config = QUICK | {"source": [str(choice.path / "sources/1")], "target": "changed:Blind-v0"}
     run = rt.run(config, ["correspondence.selection_steps=0"], out=tmp_path)
     assert not run.summary["matched"]
     assert "No correspondence was found" in run.report().read_text()

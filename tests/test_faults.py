@@ -1,4 +1,4 @@
-"""Real processes are killed, and real storage fails. `make test-faults` runs the slow ones."""
+"""Real processes are killed, and real storage fails. `make test-slow` runs the slow ones."""
 
 import os
 import signal

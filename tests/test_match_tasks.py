@@ -13,7 +13,6 @@ from match_toys import SPACES
 from test_matching import prepared
 
 import raytransfer as rt
-from raytransfer.cli import evaluate
 from raytransfer.experiments.match.replay import MatchReplay
 from raytransfer.matching.cases import Case, run_cases, train_sources
 from raytransfer.matching.features import Basis
@@ -149,9 +148,8 @@ def test_code_that_came_with_a_run_is_not_run(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     library = Library(np.ones((1, 2, 6), np.float32), np.array(["a"]), Basis.table(6))
     folder = saved_run(tmp_path, {"env": "stowaway:Chain-v0"}, library.weights[0], library.basis)
-    for use in (raw_policy, raw_actions, exportable, lambda run: evaluate(run, 2, 0, None)):
-        with pytest.raises(rt.InputError, match="asks to import stowaway"):
-            use(folder)
+    with pytest.raises(rt.InputError, match="asks to import stowaway"):
+        MatchReplay(folder)
     folder.write_arrays("library", library.arrays())
     assert rt.check(SMALL | {"source": str(tmp_path), "target": CHAIN}).sources == 1
     assert "stowaway" not in sys.modules

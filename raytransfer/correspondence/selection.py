@@ -117,17 +117,20 @@ class Race:
 
     def _next(self, names: list[str]) -> str | None:
         """The policy whose next episode says most, or None if the race is decided."""
-        entered = []
+        least, entered = self.settings.least_episodes, []
         for name in names:
             entered.append(name)
-            returns = self.returns[name]
-            if not returns or self._may_be_good_enough(name):
+            if not self.returns[name]:
                 return name
+            if self._may_be_good_enough(name):
+                # A small budget must not run out before the first claimant has had its turn.
+                is_owed = len(self.returns[names[0]]) < least <= len(self.returns[name])
+                return names[0] if is_owed else name
             if self.is_good_enough(name):
                 break
         leader = max(entered, key=lambda name: np.mean(self.returns[name]))
         for name in (leader, names[0]):
-            if len(self.returns[name]) < self.settings.least_episodes:
+            if len(self.returns[name]) < least:
                 return name
         decisive = self.settings.decisive_gain
         close = [name for name in entered if not self._is_ahead(leader, name, decisive)]

@@ -162,11 +162,13 @@ def _plan(
 
 def _study(agent: Any, task: Task, plan: TransferPlan, job: Job) -> Source:
     """What `experiment: source` makes of an imported agent."""
-    config, returns = plan.config, []
+    config = plan.config
     with job.progress.stage("Playing the source"):
         own, random = agent_memory(task, agent, config), random_memory(task, config)
     model = fit_model(task, random, own, config, job.progress).model
-    if plan.is_scored:
+    # The agent's memory is play under the rules of evaluation, and may hold episodes enough.
+    returns = own.returns(config.evaluation.max_steps)
+    if plan.is_scored and len(returns) < max(config.evaluation.episodes // 2, 3):
         evaluation = begin_scoring(task, agent, config, job)
         returns = await_returns("source_score", evaluation, job.progress)
     memories = own.without_flashes(), random.without_flashes()

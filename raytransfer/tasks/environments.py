@@ -1,5 +1,6 @@
 """A task, and batches of its environments."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -217,7 +218,7 @@ class Environments:
         if last is not None:
             next_states = next_states.copy()
             next_states[ended] = self._to_states(last, partial(self._chain.show, streams=ended))
-        if not np.isfinite(rewards).all():
+        if not all(map(math.isfinite, rewards.tolist())):
             raise InputError(f"{self.task} gave a reward of NaN or infinity")
         return Step(rewards, terminated, ended, next_states)
 

@@ -88,8 +88,8 @@ class Recorder:
 
     def add(self, actions: np.ndarray, step: Step, states: np.ndarray) -> None:
         """Record `step`, after which the environments are in `states`."""
-        overlap = step.next_states[:, :-1] == self._states[:, 1:]
-        if overlap.all():
+        is_stack = states.shape[1] > 1
+        if is_stack and (step.next_states[:, :-1] == self._states[:, 1:]).all():
             next_indices = np.c_[self._indices[:, 1:], self._store(step.next_states[:, -1:])]
         else:
             next_indices = self._store(step.next_states)
@@ -98,7 +98,7 @@ class Recorder:
             (self._indices, next_indices, actions, rewards, step.terminated, step.ended)
         )
         self._states, self._indices = states, next_indices.copy()
-        if step.ended.any():
+        if np.count_nonzero(step.ended):
             self._indices[step.ended] = self._store(states[step.ended])
 
     def finish(self) -> Memory:

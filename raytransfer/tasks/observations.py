@@ -66,10 +66,10 @@ class Layout:
     def states(self, observations: ArrayLike) -> np.ndarray:
         """A batch of raw observations as a batch of states."""
         batch = np.asarray(observations)
-        if batch.shape[1:] != tuple(self.raw_shape):
+        if batch.shape[1:] != self.raw_shape:
             expected = ", ".join(map(str, ("batch", *self.raw_shape)))
             raise InputError(f"observations have shape {batch.shape}, not ({expected})")
-        if batch.dtype.kind == "f" and not np.isfinite(batch).all():
+        if batch.dtype.kind == "f" and np.count_nonzero(np.isfinite(batch)) < batch.size:
             raise InputError("observations hold NaN or infinity")
         if not self.pixels:
             return batch.reshape(-1, *self.state_shape).astype(np.float32)

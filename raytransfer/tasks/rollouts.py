@@ -47,8 +47,9 @@ class Rollout:
             actions = np.where(explores, actions, policy(self.envs.states).argmax(axis=1))
         step = self.envs.step(actions)
         self._returns += step.rewards
-        self._finished += self._returns[step.ended].tolist()
-        self._returns[step.ended] = 0
+        if np.count_nonzero(step.ended):
+            self._finished += self._returns[step.ended].tolist()
+            self._returns[step.ended] = 0
         return actions, step
 
     def record(self, policy: Policy | None, explore_prob: float, length: int) -> Memory:
@@ -70,7 +71,7 @@ class Rollout:
                 steps += count
                 totals += step.rewards * playing
                 playing &= ~step.ended
-                if not playing.any():
+                if not np.count_nonzero(playing):
                     break
             returns += totals.tolist()
         return Played(returns[: settings.episodes], steps)

@@ -2,7 +2,6 @@
 
 from typing import Any, cast
 
-import numpy as np
 import torch
 
 from raytransfer.config.schema import CorrespondenceConfig
@@ -56,8 +55,7 @@ class VectorMethod(Method):
 
 
 def _start(fit: AffineFit, random: RandomPlay, looks_unchanged: bool) -> Start:
-    """Its array `exact` says whether the affine map leaves nothing for a residual to learn."""
     pair = Correspondence.between(random.source, random.target, "vector").eval()
     cast(VectorGenerator, pair.to_source).start_at(*map(torch.tensor, fit.to_source))
     cast(VectorGenerator, pair.to_target).start_at(*map(torch.tensor, fit.to_source.inverse()))
-    return Start(pair, fit.resemblance, looks_unchanged, {"exact": np.array(fit.exact)})
+    return Start(pair, fit.resemblance, looks_unchanged)

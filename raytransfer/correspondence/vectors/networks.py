@@ -1,6 +1,7 @@
 """The default generator between vectors."""
 
 from collections.abc import Sequence
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,8 @@ class VectorGenerator(Generator):
 
     matrix: Tensor
     offset: Tensor
+    # A state is one plane, so there is no stack to save work on.
+    treats_frames_alike = False
 
     def __init__(self, input_shape: Sequence[int], output_shape: Sequence[int]) -> None:
         super().__init__(input_shape, output_shape)
@@ -25,10 +28,22 @@ class VectorGenerator(Generator):
         last = nn.Linear(WIDTH, outputs, bias=False)
         nn.init.zeros_(last.weight)
         self.residual = nn.Sequential(nn.Linear(inputs, WIDTH), nn.Tanh(), last)
+        self._is_affine = False
 
     def forward(self, states: Tensor) -> Tensor:
-        residual = self.residual(self.input(states)) * self.output.scale
-        return (states - self.input.background) @ self.matrix + self.offset + residual
+        affine = (states - self.input.background) @ self.matrix + self.offset
+        if self._is_affine:
+            return affine
+        return affine + self.residual(self.input(states)) * self.output.scale
+
+    def train(self, mode: bool = True) -> Self:
+        """In evaluation, a residual that was never trained is left out: it is most of the cost."""
+        self._is_affine = not (mode or cast(Tensor, self.residual[-1].weight).any())
+        return super().train(mode)
+
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        self._is_affine = False
+        super()._load_from_state_dict(*arguments)
 
     def start_at(self, matrix: Tensor, offset: Tensor) -> None:
         """As `states @ matrix + offset`. It is kept about the median, where floats are finest."""

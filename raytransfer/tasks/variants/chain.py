@@ -20,6 +20,7 @@ class Chain:
     def __init__(
         self, entries: Sequence[Mapping[str, Any]], state_shape: Sequence[int], actions: int
     ) -> None:
+        self._arguments = entries, state_shape, actions
         self.actions = np.arange(actions)
         """For each new action, the task's own."""
         self._shows = []
@@ -31,6 +32,10 @@ class Chain:
         self._colours = 1 if planes % 3 else 3
         self._ages = np.arange(planes)[::-1] // self._colours
         self.restart(0, 1)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Variants are closures, which pickle refuses, so a copy builds its own."""
+        return Chain, self._arguments, {"_ticks": self._ticks}
 
     @property
     def changes_states(self) -> bool:
