@@ -100,7 +100,9 @@ def features(scratch: Path, times: int) -> Iterator[Feature]:
 def _scores(out: Path) -> str:
     found = scores(rt.load_run(out).summary)
     own, *_ = found.values()
-    plain = next(each for label, each in found.items() if label.endswith(("no transfer", "at 0")))
+    plain = next(
+        each for label, each in found.items() if label.endswith(("Unchanged agent", "at 0"))
+    )
     return f"return {own.mean:+.1f}; no transfer {plain.mean:+.1f}"
 
 

@@ -104,22 +104,22 @@ class BatchedEmulators(DummyVecEnv):
     """Our batch of emulators behind Stable-Baselines3's interface."""
 
     def __init__(self, task: Task, count: int) -> None:
-        self.batch = task.make_vector_env(count)
+        self.batch = task.make_copies(count)
 
         def spaces_only() -> gym.Env:
             env: gym.Env = gym.Env()
-            env.observation_space = self.batch.single_observation_space
-            env.action_space = self.batch.single_action_space
+            env.observation_space = self.batch.observation_space
+            env.action_space = self.batch.action_space
             return env
 
         super().__init__([spaces_only] * count)
 
     def reset(self) -> np.ndarray:
-        return self.batch.reset(seed=0)[0]
+        return self.batch.reset(0)
 
     def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
-        states, rewards, terminated, truncated, _ = self.batch.step(self.actions)
-        return states, rewards, terminated | truncated, [{} for _ in rewards]
+        states, rewards, _, ended, _ = self.batch.step(self.actions)
+        return states, rewards, ended, [{} for _ in rewards]
 
 
 def build_stable_baselines(task: Task, settings: DQNConfig) -> DQN:

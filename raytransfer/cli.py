@@ -42,7 +42,7 @@ def run(
     try:
         finished = raytransfer.run(config, overrides or (), out=out, address=address)
     except KeyboardInterrupt:
-        print("Stopped and saved. To resume, run the same command again.", file=sys.stderr)
+        print("Stopped. To resume, run the same command again.", file=sys.stderr)
         raise typer.Exit(130) from None
     except TrialsFailedError:
         _print_results(raytransfer.load_run(out))

@@ -58,7 +58,7 @@ def checkout(tmp_path_factory, catch_source):
     for file in (
         ROOT / ".gitignore",
         ROOT / ".rayignore",
-        TESTS / "toys.py",
+        *(TESTS / name for name in ("toys.py", "changed.py", "own_agents.py")),
         TESTS / "catch_source.yaml",
     ):
         shutil.copy(file, folder)
@@ -84,6 +84,7 @@ def finish(cluster, checkout, config, out, *overrides):
     return rt.load_run(out)
 
 
+@slow
 def test_a_sweep_submitted_as_a_job_runs_on_both_nodes(cluster, checkout, catch_transfer, tmp_path):
     config = catch_transfer | {"source": "mine/catch", "seeds": 4}
     trials = finish(cluster, checkout, config, tmp_path / "run").trials()
@@ -101,6 +102,7 @@ def assert_on_loopback(cluster):
     assert all(map(is_loopback, addresses)), addresses
 
 
+@slow
 def test_the_cluster_stays_on_loopback_and_wants_its_token(cluster):
     assert_on_loopback(cluster)
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -108,12 +110,14 @@ def test_the_cluster_stays_on_loopback_and_wants_its_token(cluster):
         direct.open(cluster.env["RAY_API_SERVER_ADDRESS"] + "/api/jobs/")
 
 
+@slow
 def test_a_run_that_would_be_deleted_with_its_job_fails_the_job(cluster, checkout):
     result = submit(cluster, checkout, "catch_source.yaml", "--out", "runs/new")
     assert result.returncode == 1
     assert "which Ray deletes" in result.stdout
 
 
+@slow
 @pytest.mark.parametrize("command", ["check", "run"])
 def test_more_than_the_cluster_has_is_refused(cluster, command, tmp_path):
     result = cli(command, "catch_source.yaml", "dqn.runners=3", "--out", tmp_path, env=cluster.env)
@@ -122,6 +126,7 @@ def test_more_than_the_cluster_has_is_refused(cluster, command, tmp_path):
     assert {path.name for path in tmp_path.iterdir()} <= {".lock"}
 
 
+@slow
 def test_check_refuses_storage_that_a_node_cannot_see(cluster, tmp_path):
     """Through /proc/self, each process sees a folder of its own."""
     (scratch := tmp_path / "mine").mkdir()
@@ -164,6 +169,16 @@ def test_sources_and_matches_run_as_jobs(cluster, checkout, tmp_path):
     maze = {"env": "raytransfer.envs:Maze-v0"}
     match = {"experiment": "match", "source": maze, "target": maze, "seeds": 10}
     assert finish(cluster, checkout, match, tmp_path / "match").trials()["node"].nunique() == 2
+
+
+@slow
+def test_a_method_from_outside_runs_as_a_job_and_trains_on_its_workers(cluster, checkout, tmp_path):
+    source = {"env": "CartPole-v1", "q": "own_agents:Balancer"}
+    config = {"experiment": "transfer", "source": source, "target": "changed:OtherUnits-v0"}
+    config["correspondence"] = {"method": "changed:MatchSpreads", "updates": 20}
+    summary = finish(cluster, checkout, config, tmp_path / "run").summary
+    assert (summary["verdict"], summary["changes"]) == ("helped", ["sensors rescaled"])
+    assert summary["train_nodes"]
 
 
 @slow

@@ -76,7 +76,7 @@ def test_defaults_suit_the_task_and_give_way_to_the_user():
         (["target.env_kwargs={mode: 99}"], "cannot make environment"),
         (
             ["target=ALE/Breakout-v5", "correspondence.generator=warp"],
-            "has 6 actions, and ALE/Breakout-v5 has 4",
+            "has 6 actions, and the target has 4",
         ),
         (["target=toys:Catch-v0"], "sees 4 frames"),
         (["target.variants=[{rotat: 90}]"], "did you mean 'rotate'"),

@@ -16,6 +16,7 @@ from PIL import Image
 
 import raytransfer as rt
 
+pytestmark = pytest.mark.slow
 DISGUISE = {"degrees": 118, "zoom": 0.8, "mirror": True}
 ARGUMENTS = [
     "run",
@@ -92,7 +93,7 @@ def test_the_output_is_ours_and_ends_with_the_page(transfer):
     assert transfer.output.endswith(f"Report: {page}\n")
     assert "pid=" not in transfer.output
     assert "pid=" in (transfer.run.path / "ray.log").read_text()
-    assert page.read_text().count("data:image/") == 4
+    assert page.read_text().count("data:image/") == 5
     with Image.open(page.with_name("episode.gif")) as gif:
         assert gif.n_frames > 100
 

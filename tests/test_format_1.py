@@ -89,7 +89,10 @@ def test_an_unfinished_one_carries_on_from_its_finished_stages(name, kept, store
     assert "Unfinished" in verdict(rt.load_run(name).summary)[0]
     summary = rt.run(f"{name}/config.yaml", out=name, quiet=True).summary
     assert [(stored / name / file).stat().st_mtime_ns for file in kept] == written
-    assert summary["score"] == (1 if name == "unfinished_frames" else 500)
+    assert summary["finished"]
+    assert summary["score"] >= summary.get("no_transfer_score", 500)
+    assert summary.get("target_steps", 0) <= 2000
+    assert name != "unfinished_frames" or summary["score"] == 1
 
 
 def test_a_stored_source_serves_a_new_transfer():

@@ -160,6 +160,7 @@ def test_a_generator_that_the_method_cannot_fit_is_refused():
         method(generator="resnet").check(can_play=True, chooses_source=False)
 
 
+@pytest.mark.slow
 def test_another_game_does_not_resemble_the_source(pong):
     other = collect(make_task("ALE/Freeway-v5"), None, 1000, seed=0).without_flashes()
     random = RandomPlay(pong.random_memory, other, *2 * [pong.agent.action_space])

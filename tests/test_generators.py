@@ -111,6 +111,7 @@ def test_the_rotation_layer_turns_an_oblong_frame_as_scipy_does():
     np.testing.assert_allclose(turned[5:-5, 5:-5], expected[5:-5, 5:-5], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_loss_alone_finds_an_odd_angle(pong, pong_memory):
     frames = ndimage.rotate(pong_memory.frames, 152, (2, 1), reshape=False, order=1)
     training = learner(pong, replace(pong_memory, frames=frames), "rotation", updates=600)
@@ -122,6 +123,7 @@ def test_the_loss_alone_finds_an_odd_angle(pong, pong_memory):
     assert change in [f"turned {degrees}° anticlockwise" for degrees in (151, 152, 153)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["resnet", "test_generators:Gain"])
 def test_the_loss_alone_finds_the_identity_from_far_away(pong, pong_memory, name):
     states = gather(pong_memory, np.arange(0, len(pong_memory), 30)).states

@@ -15,10 +15,9 @@ from raytransfer.agents.dqn.network import QNetwork
 from raytransfer.agents.modules import to_arrays
 from raytransfer.agents.saved import load_module, save_module
 from raytransfer.config.schema import CorrespondenceConfig, DQNConfig, LossConfig
+from raytransfer.correspondence.frames.affine import starting_at
 from raytransfer.correspondence.frames.alignment import IDENTITY
 from raytransfer.correspondence.learner import Learner, Worker
-from raytransfer.correspondence.pair import Correspondence
-from raytransfer.correspondence.problem import Problem
 from raytransfer.distributed.dqn import build_dqn
 from raytransfer.distributed.train import train_on_workers
 from raytransfer.runs.claims import claim
@@ -73,8 +72,8 @@ def test_a_fault_in_the_environment_fails_the_run_with_its_message(tmp_path):
 
 
 def test_two_train_workers_end_with_equal_weights(pong, pong_memory, tmp_path):
-    start = Correspondence.starting_at(IDENTITY, pong.random_memory, pong_memory)
-    problem = Problem(pong.q, pong.dynamics, pong.memory, pong.random_memory, pong_memory)
+    start = starting_at(IDENTITY, pong.random_memory, pong_memory)
+    problem = pong.facing(pong_memory, pong.agent.action_space)
     settings, rows = CorrespondenceConfig(updates=12), []
 
     def loop(worker, emit):
@@ -91,6 +90,7 @@ def test_two_train_workers_end_with_equal_weights(pong, pong_memory, tmp_path):
     assert not np.allclose(first["to_source.theta"], loop(Worker(), print)["to_source.theta"])
 
 
+@pytest.mark.slow
 def test_a_source_is_trained_first_and_ruinous_training_is_not_kept(tmp_path):
     gym.register("TurnedCatch-v0", lambda: Catch(turns=1))
     config = {

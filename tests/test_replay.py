@@ -85,5 +85,5 @@ def test_atari_replay_takes_under_8_kb_a_step(pong):
     buffer = ReplayBuffer(1000, 5, 0.99, seed=0)
     for _ in range(40):
         memory = rollout.record(None, 1, 32)
-        buffer.add(replace(memory, frames=pong.q.compress(memory.frames)))
+        buffer.add(replace(memory, frames=pong.agent.compress(memory.frames)))
     assert buffer.nbytes / len(buffer) < 8000

@@ -32,6 +32,7 @@ def uri(server, request):
     return f"s3://{BUCKET}/{request.node.name}/a run"
 
 
+@pytest.mark.slow
 def test_a_sweep_from_a_source_on_s3_to_s3(uri, live, catch_source, catch_transfer):
     for file in catch_source.glob("*.*"):
         write_atomically(place(f"{uri}-source") / file.name, file.read_bytes())
@@ -69,6 +70,7 @@ def test_bad_uris_name_their_cause(server, out, message):
     assert "hunter2" not in str(refusal.value)
 
 
+@pytest.mark.slow
 def test_a_server_that_does_not_answer_is_refused(server):
     silent = os.environ | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}"}
     result = cli("run", CONFIGS / "cartpole_source.yaml", "--out", "s3://runs/a", env=silent)

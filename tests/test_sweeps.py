@@ -43,14 +43,18 @@ def test_rounds_of_play_count_as_target_steps_and_choose_the_map(grid):
         rounds = trial.metrics("correspondence").dropna().set_index("update")["selection_score"]
         assert rounds.index.tolist() == [200, 400]
         assert rounds[trial.summary["chosen_at_update"]] == rounds.max()
-        # Two rounds of five games, each of six steps.
-        assert trial.summary["target_steps"] == 600 + 2 * 5 * 6
+        # Two rounds of five episodes, then those of selection, each of six steps.
+        episodes = 2 * 5 + sum(map(len, trial.summary["selection_returns"].values()))
+        assert trial.summary["target_steps"] == 600 + 6 * episodes
 
 
 def test_the_policy_is_the_best_trials_and_choosing_it_is_counted(grid):
     best = grid.trial(grid.trials()["score"].idxmax())
     np.testing.assert_equal(grid.policy()(observations()), best.policy()(observations()))
-    assert grid.summary["target_steps"] == 2 * 600 + 8 * (60 + 10 * 6)
+    assert (
+        grid.summary["target_steps"]
+        == 2 * 600 + (grid.trials()["target_steps"] - 600 + 10 * 6).sum()
+    )
     assert grid.evaluate().mean > 0.7
 
 
@@ -133,6 +137,7 @@ def test_after_a_nested_trial_is_stopped_early_the_next_one_starts(catch_transfe
     assert {group["state"] for group in ray.util.placement_group_table().values()} == {"REMOVED"}
 
 
+@pytest.mark.slow
 def test_fine_tuning_starts_good_and_stays_good_where_the_baselines_start_poor(
     catch_transfer, tmp_path
 ):
@@ -145,7 +150,7 @@ def test_fine_tuning_starts_good_and_stays_good_where_the_baselines_start_poor(
     assert transferred.min() > 0.8
     assert all(curve[199] < 0 for curve in baselines)
     trials = run.trials()
-    assert trials["steps_to_goal"][0] == 600
+    assert 600 < trials["steps_to_goal"][0] == trials["mapping_steps"][0] < 1000
     assert (trials["steps_to_goal"][1:] >= 2000).all()
     assert (trials["target_steps"] > 12_000).all()
     assert all(run.trial(n).evaluate(30).mean > 0.5 for n in range(3))

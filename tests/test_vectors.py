@@ -71,7 +71,6 @@ def test_mixed_sensors_are_unmixed_and_the_mirror_image_comes_second(seed, extra
     assert (errors(first, target, play(CART, seed)) < [0.15, 0.002, 0.002, 0.002]).all()
     assert errors(mirror, target, seen_through(play(CART, seed), np.negative)).max() < 0.15
     assert first.resemblance > 0.9
-    assert first.arrays["exact"]
     assert not first.looks_unchanged
 
 

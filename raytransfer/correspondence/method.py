@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from raytransfer.analysis.verdict import VerdictSettings
 from raytransfer.config.schema import CorrespondenceConfig, LossConfig, overridden, with_defaults
 from raytransfer.correspondence.actions.effects import ActionSettings
 from raytransfer.correspondence.learner import Learner, LearnerSettings, Worker
@@ -13,6 +14,9 @@ from raytransfer.correspondence.pair import Correspondence
 from raytransfer.correspondence.problem import Problem, RandomPlay, TaskShape
 from raytransfer.correspondence.selection import SelectionSettings
 from raytransfer.errors import InputError
+
+# Both rest on a resemblance, which the other generators do not give.
+NEEDS_LAYERED = "a list of sources and a target without an env need the layered generator, not {}"
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,7 @@ class Settings:
     actions: ActionSettings = field(default_factory=ActionSettings)
     training: LearnerSettings = field(default_factory=LearnerSettings)
     selection: SelectionSettings = field(default_factory=SelectionSettings)
+    verdict: VerdictSettings = field(default_factory=VerdictSettings)
 
 
 @dataclass(frozen=True)

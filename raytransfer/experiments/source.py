@@ -1,10 +1,12 @@
 """`experiment: source`: train an agent, then keep what transfer needs of it: Q_S, M_S and F."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 from raytransfer.agents.agent import Agent
 from raytransfer.agents.saved import load_agent, load_memory, save_agent, save_module
+from raytransfer.correspondence.dynamics import DynamicsSettings
 from raytransfer.experiments.jobs import Job
 from raytransfer.experiments.plans import SourcePlan
 from raytransfer.experiments.scores import await_returns, begin_scoring, score_entries
@@ -53,6 +55,7 @@ def _save_memories(
 def _save_model(plan: SourcePlan, job: Job) -> dict[str, Any]:
     random, own = (load_memory(job.folder, name) for name in ("random_memory", "memory"))
     fitted = fit_model(plan.task, random, own, plan.config, job.progress)
+    job.folder.write_json("settings", {"dynamics": asdict(DynamicsSettings())})
     job.folder.write_metrics("dynamics", fitted.history)
     save_module(job.folder, "dynamics", fitted.model)
     return fitted.errors

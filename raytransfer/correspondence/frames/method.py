@@ -12,7 +12,7 @@ from raytransfer.correspondence.frames.diagnosis import describe_changes
 from raytransfer.correspondence.frames.layered_start import complete, find_candidates
 from raytransfer.correspondence.frames.settings import FrameSettings
 from raytransfer.correspondence.learner import Learner, Worker
-from raytransfer.correspondence.method import Diagnosis, Method, Start
+from raytransfer.correspondence.method import NEEDS_LAYERED, Diagnosis, Method, Start
 from raytransfer.correspondence.pair import Correspondence, find_generator
 from raytransfer.correspondence.problem import Problem, RandomPlay
 from raytransfer.errors import InputError
@@ -47,6 +47,8 @@ class FrameMethod(Method):
         find_generator(name, self.config.size)
         if name not in ("layered", "warp"):
             raise InputError(f"the frames method takes the layered or warp generator, not {name}")
+        if name == "warp" and (chooses_source or not can_play):
+            raise InputError(NEEDS_LAYERED.format(name))
 
     def resemblance(self, random: RandomPlay) -> float:
         return find_candidates(random.source, random.target, self.settings)[0].resemblance

@@ -10,7 +10,7 @@ from raytransfer.correspondence.frames.settings import DiagnosisSettings
 from raytransfer.correspondence.gan.learner import GANLearner, GANLearnerSettings, PaperLearner
 from raytransfer.correspondence.gan.rotation import rotation_layers
 from raytransfer.correspondence.learner import Learner, Worker
-from raytransfer.correspondence.method import Diagnosis, Method, Settings, Start
+from raytransfer.correspondence.method import NEEDS_LAYERED, Diagnosis, Method, Settings, Start
 from raytransfer.correspondence.pair import Correspondence, find_generator
 from raytransfer.correspondence.problem import Problem
 from raytransfer.errors import InputError
@@ -52,10 +52,7 @@ class GANMethod(Method):
         name = self.config.generator
         find_generator(name, self.config.size)
         if chooses_source or not can_play:
-            raise InputError(
-                "a list of sources and a target without an env need the layered generator, "
-                f"not {name}"
-            )
+            raise InputError(NEEDS_LAYERED.format(name))
         if self.config.align or not self.config.updates:
             raise InputError(
                 f"the {name} generator learns from the loss alone, so it needs "

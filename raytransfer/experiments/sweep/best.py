@@ -1,5 +1,6 @@
 """The results of a sweep's best trial."""
 
+from dataclasses import replace
 from typing import Any
 
 from raytransfer.analysis.verdict import Baselines
@@ -46,7 +47,9 @@ def score_best(plan: SweepPlan, table: SweepTable, job: Job) -> dict[str, Any]:
     if summary.get("score_returns") == summary.get("no_transfer_score_returns"):
         # It is the unchanged agent, and must not seem to beat itself.
         results |= score_entries("no_transfer_score", returns)
-    results |= Baselines.from_summary(results).results(returns)
+    results |= replace(
+        Baselines.from_summary(results), settings=best.method.settings.verdict
+    ).results(returns)
     return results | {"target_steps": _steps_to_choose(plan, table, best)}
 
 

@@ -107,4 +107,5 @@ class Scoring:
             played.get("no_transfer_score"),
             [reward_scale * each for each in source] if reward_scale else None,
             played.get("constant_score"),
+            self._plan.method.settings.verdict,
         )
