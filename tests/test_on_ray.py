@@ -109,6 +109,16 @@ def test_a_source_is_trained_first_and_ruinous_training_is_not_kept(tmp_path):
 
 
 @pytest.mark.slow
+def test_ruinous_fine_tuning_leaves_the_unchanged_agent(catch_source, tmp_path):
+    config = {"experiment": "finetune", "source": str(catch_source), "target": "toys:Catch-v0"}
+    config["correspondence"] = {"memory_steps": 600, "updates": 0}
+    config["finetune"] = {"steps": 2000, "warmup_steps": 200, "learning_rate": 0.3}
+    run = rt.run(config, out=tmp_path)
+    assert (run.summary["verdict"], run.summary["chosen_at_step"]) == ("unchanged", 0)
+    assert run.evaluate().mean > 0.8
+
+
+@pytest.mark.slow
 def test_fine_tuning_goes_on_through_a_layered_map_with_rewired_actions(catch_source, tmp_path):
     variants = [{"rotate": 90}, {"invert": True}, {"actions": [1, 2, 0]}]
     config = {

@@ -147,7 +147,7 @@ class FinetuneConfig(DQNConfig):
     """Steps between the evaluations that look for `goal`. Nothing is learned or chosen by them."""
 
 
-# A good policy is collapsed by exploring, by a high rate, and by learning from too few games.
+# A good policy is collapsed by exploring, by a high rate, and by learning from too few episodes.
 TRANSFERRED_DQN_DEFAULTS: dict[str, Any] = {
     "steps": 100_000,
     "envs_per_runner": 4,
@@ -188,7 +188,7 @@ class CorrespondenceConfig(Section):
     memory_steps: int = Field(default=5_000, ge=100, le=MOST_MEMORY_STEPS)
     """Random-policy target steps to learn from."""
     selection_steps: int = Field(default=5_000, ge=0, le=MOST_MEMORY_STEPS)
-    """The most target steps of play for choosing among maps, and among twin actions."""
+    """The most target steps of play for choosing among maps and the unchanged agent."""
     generator: str = "layered"
     """A name from `raytransfer list`, or `module:name`."""
     size: Literal["fast", "paper"] = "fast"
@@ -202,9 +202,9 @@ class CorrespondenceConfig(Section):
     learning_rate: float = Field(default=4e-3, gt=0)
     """Adam's rate for the generators. At the `fast` size the discriminators' is twice this."""
     play_every: int = Field(default=0, ge=0, multiple_of=10)
-    """Updates between rounds of target games, whose best map is kept. The paper's is 1,000."""
+    """Updates between rounds of target episodes, whose best map is kept. The paper's is 1,000."""
     play_games: int = Field(default=5, ge=1, le=1000)
-    """Games in such a round."""
+    """Episodes in such a round."""
     workers: int = Field(default=1, ge=1, le=1024)
     """Ray Train workers. A sweep's trial does the work of a single one itself."""
     device: Device = "auto"

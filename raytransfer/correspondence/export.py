@@ -44,9 +44,12 @@ def exported(policy: nn.Module, space: gym.Space, file: str) -> bytes:
         sizes[tensor] = {0: batch}
     policy = policy.eval().requires_grad_(False)
     with warnings.catch_warnings(action="ignore"):
-        program = torch.export.export(
-            policy, example, dynamic_shapes=sizes.dynamic_shapes(policy, example)
-        )
+        shapes = sizes.dynamic_shapes(policy, example)
+        try:
+            program = torch.export.export(policy, example, dynamic_shapes=shapes)
+        except Exception as error:
+            cause = str(error).partition("\n")[0]
+            raise InputError(f"torch cannot trace the policy ({cause}); use wrap") from error
         if suffix == ".onnx":
             return _as_onnx(program, len(parts))
         torch.export.save(program, content := BytesIO())

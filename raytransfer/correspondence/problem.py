@@ -56,11 +56,14 @@ class SourceData:
     agent_memory: Memory
     random_memory: Memory
 
+    @property
+    def action_space(self) -> gym.spaces.Discrete:
+        return self.agent.action_space
+
     def facing(self, target_memory: Memory, actions: gym.spaces.Discrete) -> "Problem":
         """The problem of mapping a target with these actions, whose random play this is."""
-        own_actions = self.agent.action_space
         random = RandomPlay(
-            self.random_memory, target_memory.without_flashes(), own_actions, actions
+            self.random_memory, target_memory.without_flashes(), self.action_space, actions
         )
         return Problem(self.agent, self.dynamics, self.agent_memory, random)
 

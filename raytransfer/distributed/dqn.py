@@ -48,7 +48,7 @@ class FlatDQN(DQN):
         torch.manual_seed(config.env_config["seed"])
         super().setup(config)
         self.env_steps = self.updates = 0
-        self.games: list[dict[str, float]] = []
+        self.episodes: list[dict[str, float]] = []
         """Each training episode's return, and the steps taken when the learner received it."""
         self.runner_nodes: set[str] = set()
         self._asked: list[int] = []
@@ -113,7 +113,7 @@ class FlatDQN(DQN):
             self._request_fragments()
         for memory, returns, node in fragments:
             self.local_replay_buffer.add(memory)
-            self.games += [{"env_steps": self.env_steps, "return": each} for each in returns]
+            self.episodes += [{"env_steps": self.env_steps, "return": each} for each in returns]
             self.runner_nodes.add(node)
         self.metrics.log_value(
             (ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME), steps, reduce="lifetime_sum"

@@ -83,7 +83,7 @@ class DQNTraining:
         if saved := checkpoints.load():
             algorithm.restore_state(saved["algorithm"])
             best, due = saved["best"] and Snapshot(*saved["best"]), saved["due"]
-        rows, algorithm.games = checkpoints.rows("dqn"), checkpoints.rows("games")
+        rows, algorithm.episodes = checkpoints.rows("dqn"), checkpoints.rows("games")
         for row in rows:
             job.report("dqn", row)
 
@@ -121,7 +121,7 @@ class DQNTraining:
         return snapshot(), best, order
 
     def _is_done(self, algorithm: FlatDQN) -> bool:
-        goal, full = self.settings.stop_score, len(algorithm.games) >= RETURN_WINDOW
+        goal, full = self.settings.stop_score, len(algorithm.episodes) >= RETURN_WINDOW
         reached = goal is not None and full and _running_return(algorithm) >= goal
         return reached or algorithm.env_steps >= self.settings.steps
 
@@ -153,5 +153,5 @@ class DQNTraining:
 
 
 def _running_return(algorithm: FlatDQN) -> float:
-    returns = [game["return"] for game in algorithm.games[-RETURN_WINDOW:]]
+    returns = [each["return"] for each in algorithm.episodes[-RETURN_WINDOW:]]
     return float(np.mean(returns)) if returns else np.nan

@@ -130,6 +130,6 @@ class Replay:
                 spaces = played_spaces(find_source(source), actions)
             if spaces.layout.state_shape == state_shape:
                 return spaces
-        if (layout := self._target_spaces.layout).state_shape != state_shape or layout.flattened:
+        if (layout := self._target_spaces.layout).state_shape != state_shape:
             layout = Layout(state_shape if layout.pixels else state_shape[1:], state_shape)
         return plain_spaces(layout, actions)

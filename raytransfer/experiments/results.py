@@ -127,6 +127,10 @@ class Run(RunFolder):
             self._cached_replay = replay
         return replay
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy goes without the live target, of which there may be only one."""
+        return {name: value for name, value in vars(self).items() if name != "_target_env"}
+
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import gymnasium as gym
 import torch
 
 from raytransfer.agents.agent import Agent
@@ -36,6 +37,11 @@ class Source(SourceData):
     """The agent's, on its own task; empty if it has not been scored."""
     env_steps: int | None = None
     """Taken to train the agent, if we did."""
+
+    @property
+    def action_space(self) -> gym.spaces.Discrete:
+        """Our own networks number their actions from 0, whatever the task does."""
+        return self.spaces.actions
 
     @classmethod
     def load(cls, folder: RunFolder) -> "Source":

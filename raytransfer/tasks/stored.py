@@ -1,6 +1,7 @@
 """The task that a saved run played, and its spaces."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -34,20 +35,17 @@ def played_spaces(folder: RunFolder, actions: int) -> TaskSpaces:
     """Of the task that the run plays. A format 1 run's are found by making its environment."""
     if spaces := saved_spaces(folder, "played"):
         return spaces
-    layout = Layout(**folder.summary["observations"])
-    if layout.flattened:
-        return played_task(folder).spaces
     with suppress(InputError):
         return played_task(folder).spaces
-    return plain_spaces(layout, actions)
+    return plain_spaces(Layout(**folder.summary["observations"]), actions)
 
 
 def plain_spaces(layout: Layout, actions: int) -> TaskSpaces:
-    """The spaces that a layout implies."""
+    """The spaces that a layout implies. A space that was flattened stays so."""
     bounds = layout.pixel_range if layout.pixels else (-np.inf, np.inf)
     dtype = np.uint8 if bounds == (0, 255) else np.float32
     observations = gym.spaces.Box(*bounds, layout.raw_shape, dtype)
-    return TaskSpaces(observations, gym.spaces.Discrete(actions), layout)
+    return TaskSpaces(observations, gym.spaces.Discrete(actions), replace(layout, flattened=False))
 
 
 def played_task(folder: RunFolder) -> Task:
