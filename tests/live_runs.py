@@ -1,5 +1,6 @@
 """A run in a process of its own, to be watched and interfered with."""
 
+import signal
 import subprocess
 from contextlib import suppress
 
@@ -58,6 +59,13 @@ class LiveRun:
         assert "Traceback" not in self.output.read_text()
         wait_for(lambda: not self.children(), 90)
         return self.output.read_text()
+
+    def kill(self):
+        """The driver first, then what it leaves, which would take a minute to go by itself."""
+        self.children()
+        self.process.kill()
+        self.abandon()
+        self.end(-signal.SIGKILL)
 
     def resume(self):
         self.start()

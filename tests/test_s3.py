@@ -1,5 +1,4 @@
 import os
-import signal
 import time
 from unittest.mock import patch
 
@@ -86,8 +85,7 @@ def test_a_sweep_outlives_its_server_going_away_and_its_driver(server, uri, live
     time.sleep(5)
     server.start()
     run.until_saved("correspondence", 1500, trial=0)
-    run.process.kill()
-    run.end(-signal.SIGKILL)
+    run.kill()
     finished = run.resume()
     for number in range(2):
         updates = finished.trial(number).metrics("correspondence")["update"]
