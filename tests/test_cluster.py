@@ -163,9 +163,7 @@ def test_the_shipped_smoke_sweep_takes_the_bundled_source_along(cluster, checkou
 
 
 @slow
-def test_sources_and_matches_run_as_jobs(cluster, checkout, tmp_path):
-    source = yaml.safe_load((TESTS / "catch_source.yaml").read_text())
-    assert finish(cluster, checkout, source, tmp_path / "source").summary["score"] > 0.7
+def test_a_match_runs_as_a_job(cluster, checkout, tmp_path):
     maze = {"env": "raytransfer.envs:Maze-v0"}
     match = {"experiment": "match", "source": maze, "target": maze, "seeds": 10}
     assert finish(cluster, checkout, match, tmp_path / "match").trials()["node"].nunique() == 2

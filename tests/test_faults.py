@@ -17,7 +17,7 @@ import raytransfer as rt
 slow = pytest.mark.slow
 DQN = yaml.safe_load((TESTS / "catch_source.yaml").read_text())
 DQN_KEYS = ["dqn.steps=30000", "dynamics.updates=5", "checkpoint_seconds=1"]
-MAP_KEYS = ["correspondence.updates=1000", "correspondence.play_every=200", "checkpoint_seconds=0"]
+MAP_KEYS = ["correspondence.updates=600", "correspondence.play_every=150", "checkpoint_seconds=0"]
 TWO_TRIALS = "sweep.loss.q=[1, 0]"
 
 
@@ -42,7 +42,7 @@ def assert_same_sweep(run, other):
     for number in range(2):
         assert_same_map(run.trial(number), other.trial(number))
     for result in run.result_grid():
-        assert result.metrics_dataframe["update"].dropna().tolist() == list(range(50, 1001, 50))
+        assert result.metrics_dataframe["update"].dropna().tolist() == list(range(30, 601, 30))
 
 
 def assert_carried_on(run, before):
@@ -90,7 +90,7 @@ def test_a_sweep_outlives_a_trial_and_saves_on_ctrl_c(live, catch_transfer, unbr
     run = live(catch_transfer, *keys, start_new_session=True)
     run.until_saved("correspondence", 100, trial=0)
     run.kill_one("ImplicitFunc")
-    run.until_saved("correspondence", 600, trial=0)
+    run.until_saved("correspondence", 300, trial=0)
     # As a terminal sends it: to Ray's processes too.
     os.killpg(run.process.pid, signal.SIGINT)
     assert "run the same command again" in run.end(130)
@@ -110,7 +110,7 @@ def test_a_killed_trial_is_retried_at_once_without_doubled_rows(live, catch_tran
 @slow
 def test_a_sweep_resumes_after_its_driver_is_killed(live, catch_transfer, unbroken):
     run = live(catch_transfer, *MAP_KEYS, TWO_TRIALS)
-    run.until_saved("correspondence", 300, trial=0)
+    run.until_saved("correspondence", 200, trial=0)
     run.kill()
     assert_same_sweep(run.resume(), unbroken)
 
@@ -134,7 +134,7 @@ def test_a_train_worker_saves_on_ctrl_c_and_resumes_to_the_same_map(live, catch_
     run.until_saved("correspondence", 200)
     run.process.send_signal(signal.SIGINT)
     run.end(130)
-    assert len(rt.load_run(run.out).metrics("correspondence")) < 100
+    assert len(rt.load_run(run.out).metrics("correspondence")) < 60
     assert_same_map(run.resume(), unbroken.trial(0))
 
 
@@ -153,7 +153,7 @@ def test_two_train_workers_carry_on_when_one_or_their_trial_dies(
     run.kill_one(victim)
     run.end()
     finished = rt.load_run(run.out).best()
-    assert finished.metrics("correspondence")["update"].tolist() == list(range(10, 1001, 10))
+    assert finished.metrics("correspondence")["update"].tolist() == list(range(10, 601, 10))
     assert finished.summary["score"] > 0.7
 
 

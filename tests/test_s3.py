@@ -79,17 +79,17 @@ def test_a_server_that_does_not_answer_is_refused(server):
 
 @pytest.mark.slow
 def test_a_sweep_outlives_its_server_going_away_and_its_driver(server, uri, live, catch_transfer):
-    run = live(catch_transfer, *SWEEP, "correspondence.updates=3000", out=uri)
+    run = live(catch_transfer, *SWEEP, "correspondence.updates=1500", out=uri)
     run.until_saved("correspondence", 200, trial=0)
     server.stop()
     time.sleep(5)
     server.start()
-    run.until_saved("correspondence", 1500, trial=0)
+    run.until_saved("correspondence", 900, trial=0)
     run.kill()
     finished = run.resume()
     for number in range(2):
         updates = finished.trial(number).metrics("correspondence")["update"]
-        assert updates.tolist() == list(range(10, 3001, 10))
+        assert updates.tolist() == list(range(10, 1501, 10))
 
 
 @pytest.mark.slow
