@@ -11,7 +11,7 @@ import own_agents
 import pytest
 import stable_baselines3 as sb3
 import torch
-from conftest import cli
+from conftest import TESTS, cli
 from gymnasium.utils.env_checker import check_env
 from toys import Catch
 
@@ -109,6 +109,12 @@ def test_the_wrapper_passes_gymnasiums_check_can_be_pickled_and_trains(frames):
     assert sb3.DQN("MlpPolicy", copy, buffer_size=200).learn(120).num_timesteps == 120
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("outer", [lambda env: env, gym.Wrapper], ids=["rebuilt", "not rebuilt"])
+def test_the_wrapper_passes_the_check_whether_or_not_the_target_can_be_rebuilt(saved, outer):
+    check_env(saved.wrap(outer(changed.signed_actions())), skip_render_check=True)
+
+
 def test_a_live_target_is_one_copy_whose_steps_are_all_counted(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     robot, states = (
@@ -166,6 +172,7 @@ def test_the_diagnosis_names_a_change_of_units():
 def test_an_export_of_a_vector_map_acts_alike_without_raytransfer(saved, name, tmp_path):
     result = cli("export", saved.path, tmp_path / name)
     assert (result.returncode, result.stderr) == (0, "")
+    assert str(TESTS.parent).encode() not in (tmp_path / name).read_bytes()
     observations = np.array(random_observations(changed.signed_actions(), 2000))
     assert (
         exported_actions(tmp_path / name, observations) == saved.act(observations)

@@ -52,6 +52,9 @@ def exported(policy: nn.Module, space: gym.Space, file: str) -> bytes:
             raise InputError(f"torch cannot trace the policy ({cause}); use wrap") from error
         if suffix == ".onnx":
             return _as_onnx(program, len(parts))
+        # Stack traces would carry this machine's paths to whoever gets the file.
+        for node in program.graph.nodes:
+            node.meta.pop("stack_trace", None)
         torch.export.save(program, content := BytesIO())
     return content.getvalue()
 
@@ -69,7 +72,11 @@ def _as_onnx(program: torch.export.ExportedProgram, inputs: int) -> bytes:
             program, input_names=names, output_names=["actions", "values"]
         )
     assert converted
-    return converted.model_proto.SerializeToString()
+    model = converted.model_proto
+    for node in model.graph.node:
+        # It holds stack traces too.
+        del node.metadata_props[:]
+    return model.SerializeToString()
 
 
 def _states(spaces: TaskSpaces, observations: tuple[Tensor, ...]) -> Tensor:

@@ -6,6 +6,7 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 import torch
+from gymnasium.envs.registration import EnvSpec
 
 from raytransfer.correspondence.generators import Acting
 from raytransfer.correspondence.pair import Correspondence
@@ -35,6 +36,14 @@ class AsSource(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if pair.action_map:
             actions = map(pair.action_map.target_action, actions)  # type: ignore[assignment]
         self._actions = [np.int64(action + int(target.actions.start)) for action in actions]
+
+    @property
+    def spec(self) -> EnvSpec | None:  # type: ignore[override]
+        """None if Gymnasium could not rebuild the target from it, as `check_env` tries to."""
+        inner = self.env.spec
+        if inner and all(wrapper.kwargs is not None for wrapper in inner.additional_wrappers):
+            return super().spec
+        return None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
