@@ -11,7 +11,7 @@ from ray import tune
 import raytransfer as rt
 from raytransfer.tasks.rollouts import collect
 
-pytestmark = pytest.mark.usefixtures("ray_running")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_running")]
 TURNED = make_task("toys:Catch-v0", env_kwargs={"turns": 1})
 MAZE = "raytransfer.envs:Maze-v0"
 
@@ -83,13 +83,11 @@ def test_the_report_has_the_papers_figures(grid):
     assert "(CycleGAN)" in page.read_text()
 
 
-@pytest.mark.slow
 def test_a_trial_equals_the_same_run_on_its_own(grid, tmp_path):
     alone = rt.run(grid.trial(3).path / "config.yaml", out=tmp_path)
     np.testing.assert_equal(alone.policy()(observations()), grid.trial(3).policy()(observations()))
 
 
-@pytest.mark.slow
 def test_failing_and_diverging_trials_are_recorded_and_the_others_finish(catch_transfer, tmp_path):
     cases = {
         "=broken": {"target.env_kwargs.broken": True},
@@ -114,7 +112,6 @@ def test_failing_and_diverging_trials_are_recorded_and_the_others_finish(catch_t
     assert pd.read_csv(tmp_path / "report/trials.csv")["case"][0] == "'=broken"
 
 
-@pytest.mark.slow
 def test_asha_stops_a_lagging_dqn_and_still_scores_it(tmp_path):
     config = yaml.safe_load((TESTS / "catch_source.yaml").read_text())
     overrides = ["sweep.dqn.learning_rate=[1e-3, 1e-3, 1e-9]", "tune={asha: true, grace: 0.4}"]
@@ -124,7 +121,6 @@ def test_asha_stops_a_lagging_dqn_and_still_scores_it(tmp_path):
     assert trials["score"][0] > 0.7 > 0 > trials["score"][2]
 
 
-@pytest.mark.slow
 def test_after_a_nested_trial_is_stopped_early_the_next_one_starts(catch_transfer, tmp_path):
     cases = {
         "good": {},
@@ -137,7 +133,6 @@ def test_after_a_nested_trial_is_stopped_early_the_next_one_starts(catch_transfe
     assert {group["state"] for group in ray.util.placement_group_table().values()} == {"REMOVED"}
 
 
-@pytest.mark.slow
 def test_fine_tuning_starts_good_and_stays_good_where_the_baselines_start_poor(
     catch_transfer, tmp_path
 ):
@@ -157,7 +152,6 @@ def test_fine_tuning_starts_good_and_stays_good_where_the_baselines_start_poor(
     assert run.report().with_name("games.png").exists()
 
 
-@pytest.mark.slow
 def test_a_match_sweep_builds_one_library_and_keeps_a_row_for_each_method(tmp_path):
     config = {
         "experiment": "match",
