@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from raytransfer.analysis.statistics import gain_in_errors, standard_error
-from raytransfer.analysis.verdict import Baselines
+from raytransfer.analysis.verdict import Baselines, VerdictSettings
 from raytransfer.correspondence.problem import Problem
 from raytransfer.correspondence.rewards import reward_scale
 from raytransfer.tasks.environments import Task
@@ -27,9 +27,9 @@ class SelectionSettings:
     """For it to replace one that is not, or an earlier map."""
     decisive_gain: float = 3.5
     """For the policy that trails to stop playing. It is high, since every episode is a new test."""
-    least_gain: float = 0.03
+    least_gain: float = VerdictSettings.least_gain
     """The smallest share that is worth a map."""
-    expected_spread: float = 0.15
+    expected_spread: float = VerdictSettings.expected_spread
     """The least spread of returns that is assumed before any is seen, as a share."""
     good_enough: float = 0.88
     """Once a policy surely recovers this share, later ones are not tried."""

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from raytransfer.correspondence.permutations import describe_renumbering
+
 # Taken from a preference, in proportion to its size, so that an action loses a tie and no more.
 TIE_BREAK = 1e-4
 
@@ -44,12 +46,9 @@ class ActionMap:
         if self.is_identity(source_actions):
             return []
         performs = {target_start + i: source_start + each for i, each in enumerate(self.performs)}
-        phrases = []
-        for action, did in performs.items():
-            if performs.get(did) != action:
-                phrases.append(f"action {action} does what {did} did")
-            elif action < did:
-                phrases.append(f"actions {action} and {did} swapped")
+        phrases = describe_renumbering(
+            performs, "actions {new} and {old} swapped", "action {new} does what {old} did"
+        )
         lacking = [each for each in range(source_actions) if each not in self.performs]
         return phrases + [f"no action does what {source_start + each} did" for each in lacking]
 

@@ -9,6 +9,7 @@ from raytransfer.correspondence.batches import Batch, gather
 from raytransfer.correspondence.dynamics import Dynamics, split_held_out
 from raytransfer.correspondence.method import Diagnosis
 from raytransfer.correspondence.pair import Correspondence
+from raytransfer.correspondence.permutations import describe_renumbering
 from raytransfer.correspondence.problem import Problem
 from raytransfer.correspondence.vectors.moments import is_one_hot, spreads
 from raytransfer.correspondence.vectors.settings import DiagnosisSettings
@@ -100,12 +101,9 @@ def _fit(dynamics: Dynamics, own: Batch, mapped: Batch) -> np.ndarray:
 def _relabelled(was: dict[int, int], count: int, settings: DiagnosisSettings) -> list[str]:
     """`was` gives the source's state for each of the target's that was visited."""
     moved = {state: old for state, old in was.items() if state != old}
-    phrases = []
-    for state, old in moved.items():
-        if moved.get(old) != state:
-            phrases.append(f"state {old} is relabelled {state}")
-        elif state < old:
-            phrases.append(f"states {state} and {old} swapped")
+    phrases = describe_renumbering(
+        moved, "states {new} and {old} swapped", "state {old} is relabelled {new}"
+    )
     if len(phrases) > settings.most_phrases // 2:
         return [f"{len(moved)} of {count} states are relabelled"]
     return phrases
