@@ -65,10 +65,23 @@ class TaskConfig(Section):
 
 
 class SourceConfig(TaskConfig):
-    q: Annotated[str | None, IF_GIVEN] = None
+    policy: Annotated[str | None, IF_GIVEN] = None
     """Your own agent, in place of training one: a saved file or folder, or `module:callable`."""
+    q: Annotated[str | None, IF_GIVEN] = None
+    """As `policy`, for an agent that gives action values."""
     allow_pickle: Annotated[bool, IF_GIVEN] = False
-    """Let `q` be unpickled, which runs any code in it."""
+    """Let `policy` or `q` be unpickled, which runs any code in it."""
+
+    @model_validator(mode="after")
+    def _one_agent(self) -> "SourceConfig":
+        if self.policy and self.q:
+            raise ValueError("should have policy or q, not both")
+        return self
+
+    @property
+    def agent(self) -> str | None:
+        """The user's own agent, under whichever key it was given."""
+        return self.policy or self.q
 
 
 class TargetConfig(TaskConfig):
