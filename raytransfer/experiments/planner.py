@@ -62,9 +62,9 @@ class Planner:
 
     def source(self, config: SourceExperiment) -> SourcePlan:
         task, given = self.task(config.source), config.source
-        if given.q:
+        if given.agent:
             if (key := given.model_dump_json()) not in self._agents:
-                self._agents[key] = import_agent(given.q, task, given.allow_pickle)
+                self._agents[key] = import_agent(given.agent, task, given.allow_pickle)
             return SourcePlan(config, task, self._agents[key])
         defaults = ATARI_DQN_DEFAULTS if task.atari else {}
         defaults = defaults if task.layout.pixels else VECTOR_DQN_DEFAULTS
@@ -114,7 +114,7 @@ class Planner:
         if isinstance(given, SourceConfig):
             plan = self.source_for(config, given)
             dqn = None if plan.agent else plan.config.dqn.model_dump()
-            name = f"{given.q} on {plan.task}" if given.q else str(plan.task)
+            name = f"{given.agent} on {plan.task}" if given.agent else str(plan.task)
             return name, _Known(plan, TaskShape.of(plan.task), dqn)
         if given not in self._saved:
             folder = find_source(given, Trust(config.allow_code))

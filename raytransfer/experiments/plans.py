@@ -36,7 +36,8 @@ class SourcePlan:
     def describe(self) -> list[str]:
         dqn = self.config.dqn
         if self.agent:
-            return [f"1 trial: score {self.config.source.q} on {self.task}, and model that task"]
+            name = self.config.source.agent
+            return [f"1 trial: score {name} on {self.task}, and model that task"]
         return [
             f"1 trial: train DQN on {self.task} for up to {dqn.steps:,} steps",
             f"CPUs: 1 for the learner, {dqn.runners} for EnvRunners",
