@@ -22,7 +22,7 @@ EXAMPLES = {
 
 
 def shown(entry, states=FRAMES):
-    chain = Chain([entry], states.shape[1:], 3)
+    chain = Chain([entry], states.shape[1:], gym.spaces.Discrete(3))
     chain.restart(0, len(states))
     return chain.advance(states)
 

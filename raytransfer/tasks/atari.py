@@ -34,10 +34,18 @@ class Emulators:
     def reset(self, seed: int) -> np.ndarray:
         return self._games.reset(seed=seed)[0]
 
-    def step(self, actions: np.ndarray) -> Outcome:
+    def step(self, actions: np.ndarray, cut: np.ndarray | None = None) -> Outcome:
         observations, rewards, terminated, truncated, info = self._games.step(actions)
         ended = terminated | truncated
         last = np.stack(info["final_obs"][ended]) if ended.any() else None
+        if cut is not None and (restarts := cut & ~ended).any():
+            seen = observations.copy()
+            if last is not None:
+                seen[ended] = last
+            ended = ended | cut
+            last = seen[ended]
+            firsts: np.ndarray = self._games.reset(options={"reset_mask": restarts})[0]
+            observations[restarts] = firsts[restarts]
         return Outcome(observations, rewards.astype(np.float64), terminated, ended, last)
 
     def close(self) -> None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from raytransfer.tasks.actions import Actuators
 from raytransfer.tasks.seeds import seeded_globals
 from raytransfer.tasks.spaces import flatten
 
@@ -35,12 +36,14 @@ class Copies:
         starts = enumerate(self._envs, start=seed)
         return np.array([self._array(env.reset(seed=own_seed)[0]) for own_seed, env in starts])
 
-    def step(self, actions: np.ndarray) -> Outcome:
+    def step(self, actions: np.ndarray, cut: np.ndarray | None = None) -> Outcome:
+        """`cut` marks the copies whose episodes are truncated after this step."""
         count = len(self._envs)
         rewards, terminated, ended = np.empty(count), np.empty(count, bool), np.empty(count, bool)
         observations, last = [], []
         for index, env in enumerate(self._envs):
             observation, rewards[index], terminal, truncated, _ = env.step(actions[index])
+            truncated = truncated or (cut is not None and cut[index])
             terminated[index], ended[index] = terminal, terminal or truncated
             if terminal or truncated:
                 last.append(self._array(observation))
@@ -73,6 +76,11 @@ def _time_limit(env: gym.Env) -> int | None:
 
 def sample_observations(env: gym.Env, steps: int = 8) -> np.ndarray:
     """The first few of an episode, under one action."""
-    copies, action = Copies([env]), np.array([env.action_space.start])  # type: ignore[attr-defined]
+    copies, space = Copies([env]), env.action_space
+    if isinstance(space, gym.spaces.Box):
+        actuators = Actuators(space)
+        action = actuators.for_env(actuators.clipped(actuators.middle[None]))
+    else:
+        action = np.array([space.start])  # type: ignore[attr-defined]
     with seeded_globals(0):
         return np.concatenate([copies.reset(0), *(copies.step(action)[0] for _ in range(steps))])

@@ -16,6 +16,7 @@ from pydantic import ValidationError
 
 from raytransfer.config.schema import TaskConfig, describe_task
 from raytransfer.errors import InputError
+from raytransfer.tasks.actions import ActionSpace, action_size, checked_actions, is_continuous
 from raytransfer.tasks.atari import SINGLE_GAME_KEYS, Emulators, single_game
 from raytransfer.tasks.copies import Copies, sample_observations
 from raytransfer.tasks.observations import Layout, TaskSpaces
@@ -43,14 +44,16 @@ class Task:
         self.atari = config.env.startswith("ALE/")
         with self._explained():
             self._spec = self._find_spec()
-            self.observation_space, actions = self._spaces()
-            if not isinstance(actions, gym.spaces.Discrete):
-                raise InputError(f"{self} has actions {actions}; they must be Discrete")
-            self.layout = layout or Layout.of(self.observation_space, self._samples)
-        self._own_actions = actions
-        self.state_shape = self.layout.state_shape
+            observations, actions = self._spaces()
+            actions = checked_actions(actions, self)
+            if layout and config.variants and not layout.pixels:
+                # The saved one is of what the variants made, which may be more or fewer sensors.
+                layout = Layout.of_vectors(observations)
+            layout = layout or Layout.of(observations, self._samples)
+        self.own = TaskSpaces(observations, actions, layout)
+        """The environment's spaces, before any variants."""
         self.view: View | None = None
-        self.action_space = self._varied_actions()
+        self._vary()
         self.steps = 0
         """Taken so far by environments made from this object. All steps are counted here."""
 
@@ -59,12 +62,18 @@ class Task:
 
     @property
     def actions(self) -> int:
-        """Within the package, actions are numbered from 0 to one less than this."""
-        return int(self.action_space.n)
+        """The number of Discrete actions, which the package numbers from 0, or of actuators."""
+        return action_size(self.action_space)
+
+    @property
+    def continuous(self) -> bool:
+        """Whether its actions are a Box."""
+        return is_continuous(self.action_space)
 
     @property
     def first_action(self) -> int:
-        return int(self.action_space.start)
+        space = self.action_space
+        return int(space.start) if isinstance(space, gym.spaces.Discrete) else 0
 
     @property
     def spaces(self) -> TaskSpaces:
@@ -74,7 +83,7 @@ class Task:
         """The same environment with other arguments or variants, without the cost of making it."""
         task = copy(self)
         task.config = config
-        task.action_space = task._varied_actions()
+        task._vary()
         return task
 
     def counting_from(self, steps: int = 0) -> Self:
@@ -97,20 +106,32 @@ class Task:
         with self._explained(), seeded_globals(0):
             return watched(make, str(self))
 
-    def make_copies(self, count: int) -> Copies | Emulators:
+    def make_copies(self, count: int, chain: Chain | None = None) -> Copies | Emulators:
         env, kwargs = self.config.env, self.config.env_kwargs
         if not self.atari:
-            return Copies([self.make_env() for _ in range(count)])
+            envs = [self.make_env() for _ in range(count)]
+            return Copies(list(map(chain.wrap, envs)) if chain else envs)
         if kwargs.keys() & SINGLE_GAME_KEYS:
             return Copies([watched(partial(single_game, env, kwargs), env) for _ in range(count)])
         return watched(partial(Emulators, env, count, kwargs), env, count)
 
     def make_chain(self) -> Chain:
-        return Chain(self.config.variants, self.layout.state_shape, int(self._own_actions.n))
+        return Chain(self.config.variants, self.own.layout.state_shape, self.own.actions)
 
-    def _varied_actions(self) -> gym.spaces.Discrete:
-        start = int(self._own_actions.start)
-        return gym.spaces.Discrete(len(self.make_chain().actions), start=start)
+    def _vary(self) -> None:
+        """Set the spaces to what the variants make of the environment's own."""
+        chain = self.make_chain()
+        self.observation_space, self.layout = self.own.observations, self.own.layout
+        self.action_space: ActionSpace = chain.action_space
+        self.state_shape = chain.state_shape
+        if self.state_shape != self.layout.state_shape:
+            self.observation_space = gym.spaces.Box(-np.inf, np.inf, self.state_shape[1:])
+            self.layout = Layout.of_vectors(self.observation_space)
+        if chain.changes_env:
+            if self.atari:
+                raise InputError(f"{self}: a variant cannot change an Atari game's emulator")
+            # Now, so that an environment which cannot be changed is refused before any work.
+            self.make_copies(1, chain).close()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -156,7 +177,7 @@ class BorrowedTask(Task):
         self._env = env
         super().__init__(TaskConfig(env=_name_of(env)), layout)
 
-    def make_copies(self, count: int) -> Copies:
+    def make_copies(self, count: int, chain: Chain | None = None) -> Copies:
         assert count == 1
         return Copies([self._env], closes=False)
 
@@ -197,9 +218,8 @@ class Environments:
 
     def __init__(self, task: Task, count: int) -> None:
         self.task, self.count = task, count
-        self._copies = task.make_copies(count)
         self._chain = task.make_chain()
-        self._own_actions = self._chain.actions + task.first_action
+        self._copies = task.make_copies(count, self._chain)
         self._seeding = ExitStack()
         self.states = np.empty(0)
 
@@ -207,17 +227,20 @@ class Environments:
         self._seeding.close()
         self._seeding.enter_context(seeded_globals(seed))
         self._chain.restart(seed, self.count)
-        self.states = self._to_states(self._copies.reset(seed), self._chain.advance)
+        self.states = self._to_states(self._copies.reset(seed), self._chain.advance, None)
 
-    def step(self, actions: np.ndarray) -> Step:
+    def step(self, actions: np.ndarray, cut: np.ndarray | None = None) -> Step:
+        """Box `actions` come clipped. `cut` marks the copies whose episodes are truncated now."""
+        chain = self._chain
         observations, rewards, terminated, ended, last = self._copies.step(
-            self._own_actions[actions]
+            chain.perform(actions), cut
         )
         self.task.steps += self.count
-        next_states = self.states = self._to_states(observations, self._chain.advance)
+        begun = None if last is None else ended
+        next_states = self.states = self._to_states(observations, chain.advance, begun)
         if last is not None:
             next_states = next_states.copy()
-            next_states[ended] = self._to_states(last, partial(self._chain.show, streams=ended))
+            next_states[ended] = self._to_states(last, chain.last, ended)
         if not all(map(math.isfinite, rewards.tolist())):
             raise InputError(f"{self.task} gave a reward of NaN or infinity")
         return Step(rewards, terminated, ended, next_states)
@@ -226,9 +249,14 @@ class Environments:
         self._seeding.close()
         self._copies.close()
 
-    def _to_states(self, observations: np.ndarray, disguise: View) -> np.ndarray:
+    def _to_states(
+        self,
+        observations: np.ndarray,
+        disguise: Callable[..., np.ndarray],
+        ended: np.ndarray | None,
+    ) -> np.ndarray:
         try:
-            states = disguise(self.task.layout.states(observations))
+            states = disguise(self.task.own.layout.states(observations), ended)
         except InputError as error:
             raise InputError(f"{self.task}: {error}") from None
         return self.task.view(states) if self.task.view else states

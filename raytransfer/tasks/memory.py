@@ -1,5 +1,6 @@
 """Recorded transitions, with each frame of a frame stack stored once."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
@@ -17,12 +18,23 @@ class Memory:
     """(rows, planes) indices into `frames`, as is `next_states`."""
     next_states: np.ndarray
     actions: np.ndarray
+    """(rows,) numbers of Discrete actions, or (rows, actuators) float32 Box actions as taken."""
     rewards: np.ndarray
     terminated: np.ndarray
     last: np.ndarray
 
     def __len__(self) -> int:
         return len(self.actions)
+
+    @classmethod
+    def joined(cls, memories: Sequence["Memory"]) -> "Memory":
+        """The rows of memories of one task, in turn."""
+        starts = np.cumsum([0, *(len(memory.frames) for memory in memories[:-1])]).tolist()
+        parts = [
+            replace(each, states=each.states + start, next_states=each.next_states + start).arrays()
+            for each, start in zip(memories, starts, strict=True)
+        ]
+        return cls(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -40,6 +52,17 @@ class Memory:
         if len(trajectories) > 1 and len(trajectories[-1]) < horizon and not self.terminated[-1]:
             trajectories.pop()
         return [float(rewards[:horizon].sum(dtype=float)) for rewards in trajectories]
+
+    def expected_return(self, horizon: int) -> float:
+        """Of an episode of at most `horizon` steps, estimated from play whose episodes were cut."""
+        terminations = np.count_nonzero(self.terminated)
+        length = min(len(self) / terminations, horizon) if terminations else horizon
+        return float(self.rewards.mean(dtype=float) * length)
+
+    @property
+    def continuous(self) -> bool:
+        """Whether its actions are a Box's."""
+        return self.actions.ndim == 2
 
     @property
     def episode_length(self) -> float:
@@ -88,26 +111,37 @@ class Recorder:
 
     def add(self, actions: np.ndarray, step: Step, states: np.ndarray) -> None:
         """Record `step`, after which the environments are in `states`."""
+        rewards, terminated, ended, next_states = step
         is_stack = states.shape[1] > 1
-        if is_stack and (step.next_states[:, :-1] == self._states[:, 1:]).all():
-            next_indices = np.c_[self._indices[:, 1:], self._store(step.next_states[:, -1:])]
+        if is_stack and (next_states[:, :-1] == self._states[:, 1:]).all():
+            next_indices = np.c_[self._indices[:, 1:], self._store(next_states[:, -1:])]
         else:
-            next_indices = self._store(step.next_states)
-        rewards = step.rewards.astype(np.float32)
-        self._rows.append(
-            (self._indices, next_indices, actions, rewards, step.terminated, step.ended)
-        )
-        self._states, self._indices = states, next_indices.copy()
-        if np.count_nonzero(step.ended):
-            self._indices[step.ended] = self._store(states[step.ended])
+            next_indices = self._store(next_states)
+        self._rows.append((self._indices, next_indices, actions, rewards, terminated, ended))
+        self._states, self._indices = states, next_indices
+        if np.count_nonzero(ended):
+            self._indices = next_indices.copy()
+            self._indices[ended] = self._store(states[ended])
 
     def finish(self) -> Memory:
-        columns = [np.stack(column, axis=1) for column in zip(*self._rows, strict=True)]
-        columns[-1][:, -1] = True
-        rows = (column.reshape(-1, *column.shape[2:]) for column in columns)
-        return Memory(np.concatenate(self._frames), *rows)
+        steps = len(self._rows)
+        states, next_states, actions, rewards, terminated, last = (
+            _by_environment(np.concatenate(column), steps)
+            for column in zip(*self._rows, strict=True)
+        )
+        last[steps - 1 :: steps] = True
+        frames = np.concatenate(self._frames)
+        return Memory(
+            frames, states, next_states, actions, rewards.astype(np.float32), terminated, last
+        )
 
     def _store(self, states: np.ndarray) -> np.ndarray:
-        self._frames.append(states.copy().reshape(-1, *states.shape[2:]))
-        start, self._frame_count = self._frame_count, self._frame_count + len(self._frames[-1])
-        return np.arange(start, self._frame_count, dtype=np.int32).reshape(states.shape[:2])
+        count, planes, *plane = states.shape
+        self._frames.append(states.reshape(-1, *plane).copy())
+        start, self._frame_count = self._frame_count, self._frame_count + count * planes
+        return np.arange(start, self._frame_count, dtype=np.int32).reshape(count, planes)
+
+
+def _by_environment(rows: np.ndarray, steps: int) -> np.ndarray:
+    """From rows in the order of their steps."""
+    return rows.reshape(steps, -1, *rows.shape[1:]).swapaxes(0, 1).reshape(rows.shape)

@@ -13,6 +13,7 @@ from gymnasium.vector.utils import batch_space, iterate
 from numpy.typing import ArrayLike
 
 from raytransfer.errors import InputError
+from raytransfer.tasks.actions import ActionSpace
 from raytransfer.tasks.spaces import flatten, from_json, leaves, nearest_member, to_json
 
 # Smaller grids are too small for the convolutions, and are read as vectors.
@@ -41,16 +42,23 @@ class Layout:
     def of(cls, space: gym.Space, samples: Callable[[], ArrayLike] | None = None) -> "Layout":
         """`samples` gives a few observations, to tell frames of floats from tables."""
         if not isinstance(space, gym.spaces.Box):
-            size = _flat_size(space)
-            return cls((size,), (1, size), flattened=True)
+            return cls.of_vectors(space)
         shape = tuple(int(size) for size in space.shape)
         channels_last = len(shape) >= 3 and shape[-1] <= 16
         frame = shape[-3:-1] if channels_last else shape[-2:]
         size = int(np.prod(shape))
         is_large = len(frame) == 2 and min(frame) >= MIN_FRAME_SIDE
         if not (is_large and (pixel_range := _pixel_range(space, samples))):
-            return cls(shape, (1, size))
+            return cls.of_vectors(space)
         return cls(shape, (size // (frame[0] * frame[1]), *frame), channels_last, pixel_range)
+
+    @classmethod
+    def of_vectors(cls, space: gym.Space) -> "Layout":
+        """For observations that are known not to be frames."""
+        size = int(_flat_size(space))
+        if isinstance(space, gym.spaces.Box):
+            return cls(tuple(map(int, space.shape)), (1, size))
+        return cls((size,), (1, size), flattened=True)
 
     @property
     def colours(self) -> int:
@@ -102,7 +110,7 @@ class TaskSpaces(NamedTuple):
     """A task's spaces, and how its observations become states."""
 
     observations: gym.Space
-    actions: gym.spaces.Discrete
+    actions: ActionSpace
     layout: Layout
 
     @classmethod

@@ -4,15 +4,27 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import NamedTuple
 
+import gymnasium as gym
 import numpy as np
 
 from raytransfer.config.schema import EvaluationConfig
+from raytransfer.tasks.actions import Actuators
 from raytransfer.tasks.environments import Environments, Step, Task
 from raytransfer.tasks.memory import Memory, Recorder
 from raytransfer.tasks.seeds import derive_seed
 
 Policy = Callable[[np.ndarray], np.ndarray]
-"""From a batch of states to action preferences. `None` in its place is the random policy."""
+"""From a batch of states to preferences for Discrete actions, or to Box actions.
+
+`None` in its place is the random policy. One that keeps state may have two methods:
+
+- `restart(ended)` is called before an episode's first action, with a mask of the copies in which
+  one begins. When the policy takes over, all are marked.
+- `took(actions)` is called with the actions that are really taken.
+"""
+Noise = float | np.ndarray
+"""The standard deviation of Gaussian noise on Box actions, as a share of half their range: one
+number, or one for each copy."""
 
 # Enough to batch the network, and few enough to start quickly: an emulator takes 0.2 s.
 ENVS_AT_ONCE = 5
@@ -26,11 +38,19 @@ class Played(NamedTuple):
 
 
 class Rollout:
-    """Environments under an epsilon-greedy policy, carrying on from one call to the next."""
+    """Environments under a policy, carrying on from one call to the next.
+
+    Discrete actions are explored with `explore_prob`, and Box actions with `noise` alone, since
+    one random torque would fell a walker.
+    """
 
     def __init__(self, task: Task, count: int, seed: int | None = None) -> None:
         """Without a seed it waits for `restart` or `play`, since an emulator resets slowly."""
-        self.envs = Environments(task, count)
+        self.envs, space = Environments(task, count), task.action_space
+        self._actuators = Actuators(space) if isinstance(space, gym.spaces.Box) else None
+        self._action_count = task.actions
+        self._begun: np.ndarray | None = None
+        """The copies that are in an episode's first state, if any are."""
         if seed is not None:
             self.restart(seed)
 
@@ -39,24 +59,67 @@ class Rollout:
         self._rng = np.random.default_rng(derive_seed(seed, "actions"))
         self._returns = np.zeros(self.envs.count)
         self._finished: list[float] = []
+        self._steps, self._begun_at = 0, np.zeros(self.envs.count, int)
+        self._hand_over(None)
 
-    def step(self, policy: Policy | None, explore_prob: float) -> tuple[np.ndarray, Step]:
-        actions = self._rng.integers(self.envs.task.actions, size=self.envs.count)
-        if policy is not None:
-            explores = self._rng.random(self.envs.count) < explore_prob
-            actions = np.where(explores, actions, policy(self.envs.states).argmax(axis=1))
-        step = self.envs.step(actions)
+    def step(
+        self,
+        policy: Policy | None,
+        explore_prob: float = 0,
+        noise: Noise = 0,
+        cut: int | None = None,
+    ) -> tuple[np.ndarray, Step]:
+        """The actions taken, and what came of them. An episode is truncated at `cut` steps."""
+        if policy is not self._policy:
+            self._hand_over(policy)
+        if self._restart_policy and self._begun is not None:
+            self._restart_policy(self._begun)
+        if self._actuators:
+            actions = self._box_actions(self._actuators, policy, noise)
+        else:
+            actions = self._discrete_actions(policy, explore_prob)
+        if self._tell_policy:
+            self._tell_policy(actions)
+        self._steps += 1
+        step = self.envs.step(actions, self._begun_at <= self._steps - cut if cut else None)
         self._returns += step.rewards
-        if np.count_nonzero(step.ended):
+        self._begun = step.ended if np.count_nonzero(step.ended) else None
+        if self._begun is not None:
             self._finished += self._returns[step.ended].tolist()
-            self._returns[step.ended] = 0
+            self._returns[step.ended], self._begun_at[step.ended] = 0, self._steps
         return actions, step
 
-    def record(self, policy: Policy | None, explore_prob: float, length: int) -> Memory:
+    def record(
+        self,
+        policy: Policy | None,
+        explore_prob: float,
+        length: int,
+        noise: Noise = 0,
+        cut: int | None = None,
+    ) -> Memory:
         """The next `length` steps of every environment."""
         recorder = Recorder(self.envs.states)
         for _ in range(length):
-            recorder.add(*self.step(policy, explore_prob), self.envs.states)
+            recorder.add(*self.step(policy, explore_prob, noise, cut), self.envs.states)
+        return recorder.finish()
+
+    def record_episode(
+        self,
+        policy: Policy | None,
+        seed: int,
+        horizon: int,
+        noise: Noise = 0,
+        explore_prob: float = 0,
+    ) -> Memory:
+        """One episode of a lone environment, or its first `horizon` steps."""
+        assert self.envs.count == 1
+        self.restart(seed)
+        recorder = Recorder(self.envs.states)
+        for _ in range(horizon):
+            actions, step = self.step(policy, explore_prob, noise)
+            recorder.add(actions, step, self.envs.states)
+            if step.ended[0]:
+                break
         return recorder.finish()
 
     def play(self, policy: Policy | None, settings: EvaluationConfig, seed: int) -> Played:
@@ -81,7 +144,7 @@ class Rollout:
         self.restart(seed)
         rewards = []
         for _ in range(horizon):
-            step = self.envs.step(policy(self.envs.states).argmax(axis=1))
+            _, step = self.step(policy)
             rewards.append(step.rewards[0])
             if step.ended[0]:
                 return np.array(rewards), True
@@ -95,13 +158,58 @@ class Rollout:
     def close(self) -> None:
         self.envs.close()
 
+    def _hand_over(self, policy: Policy | None) -> None:
+        self._policy = policy
+        self._restart_policy = getattr(policy, "restart", None)
+        self._tell_policy = getattr(policy, "took", None)
+        self._begun = np.ones(self.envs.count, bool)
+
+    def _discrete_actions(self, policy: Policy | None, explore_prob: float) -> np.ndarray:
+        actions = self._rng.integers(self._action_count, size=self.envs.count)
+        if policy is None:
+            return actions
+        explores = self._rng.random(self.envs.count) < explore_prob
+        return np.where(explores, actions, policy(self.envs.states).argmax(axis=1))
+
+    def _box_actions(self, actuators: Actuators, policy: Policy | None, noise: Noise) -> np.ndarray:
+        if policy is None:
+            return actuators.random(self._rng, self.envs.count)
+        actions = actuators.clipped(policy(self.envs.states))
+        if isinstance(noise, int | float) and not noise:
+            return actions
+        # Added after clipping, so that an actuator which is driven past its bound explores too.
+        draws = self._rng.standard_normal(actions.shape, np.float32)
+        draws *= actuators.half_range
+        draws *= noise if isinstance(noise, float) else np.reshape(noise, (-1, 1))
+        return actuators.clipped(actions + draws)
+
 
 def collect(
-    task: Task, policy: Policy | None, steps: int, seed: int, explore_prob: float = 0
+    task: Task,
+    policy: Policy | None,
+    steps: int,
+    seed: int,
+    explore_prob: float = 0,
+    noise: Noise = 0,
+    cut: int | None = None,
+    copies: int = 1,
 ) -> Memory:
-    """A memory of `steps` transitions. One copy plays them, so a live task gives the same."""
-    with closing(Rollout(task, 1, seed)) as rollout:
-        return rollout.record(policy, explore_prob, steps)
+    """A memory of `steps` transitions, rounded down to an equal share for each of `copies`.
+
+    With one copy, a live task gives the same as any other. Where the task has too few copies,
+    each value of `noise` gets its share in turn.
+    """
+    count = min(copies, task.most_copies)
+    if count < copies and np.ndim(noise):
+        seeds = (derive_seed(seed, "copy", index) for index in range(copies))
+        return Memory.joined(
+            [
+                collect(task, policy, steps // copies, own_seed, explore_prob, own_noise, cut)
+                for own_seed, own_noise in zip(seeds, np.ravel(noise).tolist(), strict=True)
+            ]
+        )
+    with closing(Rollout(task, count, seed)) as rollout:
+        return rollout.record(policy, explore_prob, max(steps // count, 1), noise, cut)
 
 
 def play(task: Task, policy: Policy | None, settings: EvaluationConfig, seed: int) -> Played:
@@ -110,16 +218,18 @@ def play(task: Task, policy: Policy | None, settings: EvaluationConfig, seed: in
 
 
 def best_constant_returns(task: Task, settings: EvaluationConfig, seed: int) -> list[float]:
-    """A few episodes of the single action that does best when it is repeated."""
+    """A few episodes of the Discrete action that does best when repeated, or of a Box's middle."""
 
-    def constant(action: int) -> Policy:
-        preferences = np.eye(task.actions)[action]
-        return lambda states: np.tile(preferences, (len(states), 1))
+    def constant(output: np.ndarray) -> Policy:
+        return lambda states: np.tile(output, (len(states), 1))
 
-    policies = list(map(constant, range(task.actions)))
-    horizon = min(settings.max_steps, CONSTANT_TRIAL_STEPS)
-    with closing(Rollout(task, 1)) as rollout:
-        best = max(policies, key=lambda policy: rollout.episode(policy, seed, horizon)[0].sum())
+    if isinstance(task.action_space, gym.spaces.Box):
+        best = constant(Actuators(task.action_space).middle)
+    else:
+        policies = list(map(constant, np.eye(task.actions)))
+        horizon = min(settings.max_steps, CONSTANT_TRIAL_STEPS)
+        with closing(Rollout(task, 1)) as rollout:
+            best = max(policies, key=lambda each: rollout.episode(each, seed, horizon)[0].sum())
     few = settings.model_copy(update={"episodes": min(settings.episodes, ENVS_AT_ONCE)})
     return play(task, best, few, derive_seed(seed, "constant")).returns
 

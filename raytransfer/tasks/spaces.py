@@ -18,6 +18,15 @@ def leaves(space: gym.Space) -> list[gym.Space]:
     return [space]
 
 
+def unbounded(space: gym.Space) -> gym.Space:
+    """A Box, or a Tuple or Dict of them, with the same shapes and any float32 values."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, unbounded(part)) for key, part in space.items()])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(map(unbounded, space))
+    return spaces.Box(-np.inf, np.inf, space.shape)
+
+
 def flatten(space: gym.Space, observation: Any) -> np.ndarray:
     """As Gymnasium's, which would put the one of a state outside its space in the wrong place."""
     if isinstance(space, spaces.Dict):

@@ -49,7 +49,7 @@ class Conversion:
 
     def __init__(self, columns: Columns, task: Task) -> None:
         self._file, self._layout, self._space = columns.file, task.layout, task.observation_space
-        varied = task.make_chain().changes_states
+        varied = task.make_chain().changes_values
         # A variant takes observations out of the environment's own space.
         self._is_bounded = task.live and not varied
         given, wanted = _squeezed(columns.observation_shape), task.layout.raw_shape

@@ -3,8 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import gymnasium as gym
 import numpy as np
+from pydantic import FiniteFloat
 
+from raytransfer.tasks.actions import Actuators
+
+OneOrEach = FiniteFloat | list[FiniteFloat]
 Show = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From planes and their ticks to the same planes, disguised.
 
@@ -16,12 +21,25 @@ plane was first seen, so that what changes with time stays put as a frame moves 
 class Change(NamedTuple):
     show: Show | None = None
     actions: np.ndarray | None = None
-    """For each new action, the one that it performs."""
+    """For each new Discrete action, the one that it performs."""
+    sensors: int | None = None
+    """The length of the vectors that `show` gives, if it is another."""
+    actuate: Callable[[np.ndarray], np.ndarray] | None = None
+    """From new Box actions, (n, actuators), to those that they perform, which are then clipped."""
+    box: gym.spaces.Box | None = None
+    """The space of the new actions that `actuate` takes, if it is another."""
+    delay: int = 0
+    """The steps by which observations arrive late."""
+    wrap: Callable[[gym.Env], gym.Env] | None = None
+    """Changes the environment itself, and leaves its spaces as they are."""
 
 
 class Spaces(NamedTuple):
     plane: tuple[int, ...]
     actions: int
+    """The number of Discrete actions, or of a Box's actuators."""
+    box: gym.spaces.Box | None = None
+    """The action space, if it is a Box."""
 
     @property
     def frame(self) -> tuple[int, int]:
@@ -34,6 +52,12 @@ class Spaces(NamedTuple):
         if len(self.plane) != 1:
             raise ValueError("it changes vectors, and the task gives frames")
         return self.plane[0]
+
+    @property
+    def actuators(self) -> Actuators:
+        if self.box is None:
+            raise ValueError("it changes Box actions, and the task's are Discrete")
+        return Actuators(self.box)
 
 
 def shuffled(count: int, seed: int) -> np.ndarray:
