@@ -72,7 +72,7 @@ def test_defaults_suit_the_task_and_give_way_to_the_user():
         (["source=[pong, pong]"], "the same source twice"),
         (["source=[pong, {env: CartPole-v1, qq: a}]"], "unknown key 'source.1.qq'"),
         (["source=[pong]", "correspondence.generator=warp"], "need the layered generator"),
-        (["source=[pong]", "experiment=finetune"], "takes one source"),
+        (["source=[pong]", "experiment=finetune", "finetune.start=scratch"], "for one source"),
         (["target.env_kwargs={mode: 99}"], "cannot make environment"),
         (
             ["target=ALE/Breakout-v5", "correspondence.generator=warp"],

@@ -15,7 +15,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from raytransfer.agents.dqn.network import QNetwork
+from raytransfer.agents.dqn.imported import Trainable
 from raytransfer.agents.dqn.replay import ReplayBuffer
 from raytransfer.agents.modules import to_arrays
 from raytransfer.config.schema import DQNConfig
@@ -24,6 +24,7 @@ from raytransfer.distributed.internals import in_worker
 from raytransfer.distributed.rllib_parts import Fragment, MemoryRunner, QLearner, QModule
 from raytransfer.distributed.runtime import has_gpu
 from raytransfer.distributed.storage import RETRIES
+from raytransfer.distributed.sweep import stored
 from raytransfer.errors import DivergedError
 from raytransfer.hardware import keep_freed_memory
 from raytransfer.tasks.environments import Task
@@ -58,13 +59,13 @@ class FlatDQN(DQN):
         self._average: AveragedModel | None = None
 
     @property
-    def network(self) -> QNetwork:
+    def network(self) -> Trainable:
         """The network being trained."""
         return self.get_module().network
 
-    def snapshot(self) -> QNetwork:
+    def snapshot(self) -> Trainable:
         """A copy for acting, on the CPU: the recent average, which plays more steadily."""
-        network = cast(QNetwork, self._average.module) if self._average else self.network
+        network = cast(Trainable, self._average.module) if self._average else self.network
         return deepcopy(network).cpu()
 
     def get_module(self, module_id: str = DEFAULT_MODULE_ID) -> QModule:
@@ -228,14 +229,15 @@ def build_dqn(
     settings: DQNConfig,
     random_memory: Memory | None,
     seed: int,
-    start: QNetwork | None = None,
+    start: Trainable | None = None,
 ) -> FlatDQN:
     """The Algorithm for `task`, with its runners started. It takes `settings.steps` steps at most.
 
-    The network begins as `start`, if given, and `random_memory` calibrates its normaliser.
+    The network begins as `start`, if given. `random_memory` calibrates a QNetwork's normaliser.
     """
     is_local = in_worker() and settings.runners == 1
-    model = {"augmentation": settings.augmentation}
+    # Ray cannot restart a runner whose own arguments are as large as a network.
+    model = {"augmentation": settings.augmentation, "start": start and stored(start)}
     use_gpu = settings.device != "cpu" and has_gpu()
     rate = settings.learning_rate
     config = (
@@ -267,9 +269,7 @@ def build_dqn(
         .reporting(min_sample_timesteps_per_iteration=0)
     )
     algorithm = config.build_algo()
-    for network in (algorithm.network, algorithm.get_module().target):
-        if start:
-            network.load_state_dict(start.state_dict())
-        if random_memory:
+    if random_memory:
+        for network in (algorithm.network, algorithm.get_module().target):
             network.normaliser.calibrate(random_memory)
     return algorithm

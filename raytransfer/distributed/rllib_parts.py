@@ -19,6 +19,7 @@ from ray.rllib.env.env_runner import EnvRunner
 from torch import Tensor
 
 from raytransfer.agents.dqn.augmentation import Augmenter
+from raytransfer.agents.dqn.imported import Trainable
 from raytransfer.agents.dqn.network import QNetwork
 from raytransfer.agents.modules import as_policy, load_arrays
 from raytransfer.distributed.runtime import node_name
@@ -39,16 +40,18 @@ class Fragment(NamedTuple):
 
 
 class QModule(TorchRLModule, QNetAPI, TargetNetworkAPI):
-    """A QNetwork and its target copy. Training batches hold frames as replay stores them."""
+    """A Q-network and its target copy. Training batches hold frames as replay stores them."""
 
     def setup(self) -> None:
-        self.network = QNetwork(self.observation_space.shape, int(self.action_space.n))
+        shape, actions = self.observation_space.shape, int(self.action_space.n)
+        get_start = self.model_config["start"]
+        self.network: Trainable = get_start() if get_start else QNetwork(shape, actions)
         self.augment = Augmenter(self.model_config["augmentation"] * self.network.pixels)
 
     def make_target_networks(self) -> None:
         self.target = make_target_network(self.network)
 
-    def get_target_network_pairs(self) -> list[tuple[QNetwork, QNetwork]]:
+    def get_target_network_pairs(self) -> list[tuple[Trainable, Trainable]]:
         return [(self.network, self.target)]
 
     def compute_q_values(self, batch: Batch) -> Batch:
@@ -69,7 +72,7 @@ class QModule(TorchRLModule, QNetAPI, TargetNetworkAPI):
         }
 
     @staticmethod
-    def _values(network: QNetwork, foreground: Tensor) -> Tensor:
+    def _values(network: Trainable, foreground: Tensor) -> Tensor:
         if not network.pixels:
             return network.values(foreground)
         with mixed_precision(foreground.device):

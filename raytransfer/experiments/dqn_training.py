@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from raytransfer.agents.dqn.imported import Trainable
 from raytransfer.agents.dqn.network import QNetwork
 from raytransfer.agents.evaluation import Evaluation
-from raytransfer.agents.saved import save_module
+from raytransfer.agents.saved import save_agent
 from raytransfer.analysis.statistics import gain_in_errors, return_text
 from raytransfer.config.schema import DQNConfig, Experiment
 from raytransfer.distributed.dqn import FlatDQN, build_dqn
@@ -43,9 +45,9 @@ class DQNTraining:
     job: Job
     name: str
     """Of the network's file."""
-    start: QNetwork | None = None
-    start_fits: bool = False
-    """Whether `start` plays this task already: it then keeps its background."""
+    start: Trainable | None = None
+    calibrates: bool = True
+    """Whether the network, which must then be a QNetwork, takes its background from this task."""
     measure: Callable[[FlatDQN, list[Row]], Row] = lambda algorithm, rows: {}
     """More columns for the next row of metrics."""
     history: list[Row] = field(default_factory=list)
@@ -55,7 +57,7 @@ class DQNTraining:
         """Save the best network. `other_steps` went on calibrating and choosing it."""
         seed, calibration = self.config.seed, None
         with self.job.progress.stage("Starting RLlib"):
-            if not self.start_fits:
+            if self.calibrates:
                 calibration_seed = derive_seed(seed, "calibration")
                 calibration = collect(self.task, None, CALIBRATION_STEPS, calibration_seed)
             algorithm = build_dqn(self.task, self.settings, calibration, seed, self.start)
@@ -66,7 +68,7 @@ class DQNTraining:
             algorithm.stop()
         finalists = [last, best] if best and best.running_return > last.running_return else [last]
         chosen, selection_steps = self._select(finalists)
-        save_module(self.job.folder, self.name, self._network(chosen))
+        save_agent(self.job.folder, self.name, self._network(chosen))
         return {
             "env_steps": last.env_steps,
             "other_steps": selection_steps + len(calibration or ()),
@@ -111,7 +113,9 @@ class DQNTraining:
                     due = steps + interval
                     if best is None or not running < best.running_return:
                         best = snapshot()
-                        save_module(job.folder, self.name, algorithm.snapshot())
+                        # Until a snapshot has beaten `start`, an unfinished run plays that.
+                        if not self.start:
+                            save_agent(job.folder, self.name, algorithm.snapshot())
                 job.report("dqn", rows[-1])
                 order = checkpoints.after_step(state)
             if order is Order.PAUSE:
@@ -146,8 +150,8 @@ class DQNTraining:
         is_gain = not start or gain_in_errors(returns[best], returns[-1], 0) > FINETUNE_GAIN
         return finalists[best] if is_gain else start[0], sum(each.steps for each in evaluations)
 
-    def _network(self, snapshot: Snapshot) -> QNetwork:
-        network = QNetwork(self.task.state_shape, self.task.actions)
+    def _network(self, snapshot: Snapshot) -> Trainable:
+        network = deepcopy(self.start) or QNetwork(self.task.state_shape, self.task.actions)
         network.load_state_dict(snapshot.weights)
         return network
 

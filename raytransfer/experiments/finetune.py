@@ -2,15 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from torch import nn
 
+from raytransfer.agents.dqn.imported import ImportedQNetwork, Trainable
 from raytransfer.agents.dqn.network import QNetwork
+from raytransfer.agents.dqn.units import value_units
+from raytransfer.agents.importers.imported import ImportedAgent
 from raytransfer.agents.modules import as_policy
 from raytransfer.agents.saved import load_agent, save_agent
 from raytransfer.config.schema import FinetuneConfig
+from raytransfer.correspondence.actions.map import ActionMap
 from raytransfer.correspondence.candidates import UNCHANGED
 from raytransfer.correspondence.generators import Acting
 from raytransfer.correspondence.pair import Correspondence
@@ -47,7 +51,7 @@ class _Start:
     task: Task
     pair: Correspondence
     """Of states alone, since DQN learns the target's own actions."""
-    network: QNetwork | None = None
+    network: Trainable | None = None
     score: Score | None = None
     target_steps: int = 0
     reward_scale: float | None = 1.0
@@ -57,7 +61,7 @@ def run_finetune(plan: TransferPlan, settings: FinetuneConfig, source: Source, j
     describe_source(plan, source, job.folder)
     scoring = Scoring(plan, source, job)
     if plan.maps:
-        start = _transferred(plan, source, job, scoring)
+        start = _transferred(plan, settings, source, job, scoring)
     else:
         start = _unmapped(plan, settings, source, scoring)
     results = job.stage("dqn", lambda: _train(plan, settings, start, job))
@@ -77,7 +81,9 @@ def run_finetune(plan: TransferPlan, settings: FinetuneConfig, source: Source, j
     job.folder.update_summary(scoring.results(score, start.reward_scale))
 
 
-def _transferred(plan: TransferPlan, source: Source, job: Job, scoring: Scoring) -> _Start:
+def _transferred(
+    plan: TransferPlan, settings: FinetuneConfig, source: Source, job: Job, scoring: Scoring
+) -> _Start:
     def transfer() -> dict[str, Any]:
         selection, score = confirmed_map(plan, source, job, scoring)
         return score_entries("start_score", score.returns) | {
@@ -85,11 +91,10 @@ def _transferred(plan: TransferPlan, source: Source, job: Job, scoring: Scoring)
         }
 
     results, selection = job.stage("transferred", transfer), load_selection(job.folder)
-    task, network, pair = plan.target, cast(QNetwork, source.agent), selection.pair
+    task, pair = plan.target, selection.pair
+    network = _network(source, pair.action_map, settings, selection.reward_scale)
     if pair.maps_states:
         task = task.seen_through(MappedStates(Acting(pair.to_source)), network.state_shape)
-    if pair.action_map:
-        network = network.with_actions(pair.action_map.performs)
     score = Score(results["start_score_returns"], is_unchanged=selection.kept == UNCHANGED)
     steps = results.get("mapping_steps", selection.target_steps)
     return _Start(task, pair.with_actions(None), network, score, steps, selection.reward_scale)
@@ -105,12 +110,31 @@ def _unmapped(
     start = _Start(target, Correspondence.unchanged(target.state_shape), reward_scale=scale)
     if settings.start == "scratch":
         return start
-    return replace(start, network=cast(QNetwork, source.agent), score=scoring.unchanged())
+    network = _network(source, None, settings, scale)
+    return replace(start, network=network, score=scoring.unchanged())
+
+
+def _network(
+    source: Source, action_map: ActionMap | None, settings: FinetuneConfig, scale: float | None
+) -> Trainable:
+    """Q_S for the target's actions. `scale` takes the source's rewards to the target's."""
+    agent, memory = source.agent, source.agent_memory
+    if isinstance(agent, QNetwork):
+        return agent.with_actions(action_map.performs) if action_map else agent
+    assert isinstance(agent, ImportedAgent)
+    rewards = memory.rewards * (scale or 1)
+    memory = replace(memory, rewards=rewards.clip(-1, 1) if settings.clip_rewards else rewards)
+    units = value_units(agent, memory, settings.discount)
+    if action_map:
+        return ImportedQNetwork(agent, action_map.performs, units, action_map.spare)
+    return ImportedQNetwork(agent, range(agent.actions), units)
 
 
 def _train(plan: TransferPlan, settings: FinetuneConfig, start: _Start, job: Job) -> Row:
+    # A mapped task has the source's background already, and an imported network keeps none.
+    calibrates = not (plan.maps or isinstance(start.network, ImportedQNetwork))
     training = DQNTraining(
-        start.task, settings, plan.config, job, "finetuned", start.network, plan.maps
+        start.task, settings, plan.config, job, "finetuned", start.network, calibrates
     )
     goal, spent = settings.goal, start.target_steps
     first = np.mean(start.score.returns) if plan.maps and start.score else -np.inf

@@ -1,10 +1,13 @@
 """Checking a source, transfer or finetune config against its tasks, and filling in its defaults."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
+
+from pydantic import JsonValue
 
 from raytransfer.agents.agent import Agent
-from raytransfer.agents.saved import agent_spaces
+from raytransfer.agents.dqn.imported import why_untrainable
+from raytransfer.agents.saved import agent_spaces, load_agent
 from raytransfer.config.schema import (
     ATARI_DQN_DEFAULTS,
     TRANSFERRED_DQN_DEFAULTS,
@@ -20,6 +23,7 @@ from raytransfer.config.schema import (
     TaskConfig,
     with_defaults,
 )
+from raytransfer.correspondence.method import Method
 from raytransfer.correspondence.methods import find_method
 from raytransfer.correspondence.problem import TaskShape
 from raytransfer.errors import InputError
@@ -34,6 +38,12 @@ from raytransfer.tasks.environments import Task
 from raytransfer.tasks.recorded import RecordedTask, recorded_memory
 
 D = TypeVar("D", bound=DQNConfig)
+# At the rate that suits ours, a plain MLP hardly learns changed physics within the default steps.
+IMPORTED_VECTOR_RATE = 5e-4
+NOT_INHERITED = ("stop_score", "runners", "device")
+# Parts of a method's settings, each with the key that turns it off at 0.
+UNSEEN_BY_DQN = {"correction": "rounds", "delay": "most"}
+THROUGH_WRAP = "transfer the agent, and train it further through wrap, as docs/sb3.md shows"
 
 
 class _Known(NamedTuple):
@@ -66,9 +76,12 @@ class Planner:
             if (key := given.model_dump_json()) not in self._agents:
                 self._agents[key] = import_agent(given.agent, task, given.allow_pickle)
             return SourcePlan(config, task, self._agents[key])
-        defaults = ATARI_DQN_DEFAULTS if task.atari else {}
-        defaults = defaults if task.layout.pixels else VECTOR_DQN_DEFAULTS
-        dqn = _checked_dqn("dqn", config.dqn, defaults, task)
+        if task.continuous:
+            raise InputError(
+                f"{task} has Box actions, and the DQN that trains a source needs Discrete ones; "
+                "give your own agent as the source's policy"
+            )
+        dqn = _checked_dqn("dqn", config.dqn, _dqn_defaults(task), task)
         return SourcePlan(config.model_copy(update={"dqn": dqn}), task)
 
     def source_for(self, config: Experiment, task: TaskConfig) -> SourcePlan:
@@ -78,6 +91,8 @@ class Planner:
 
     def transfer(self, config: TargetExperiment, source_seed: int) -> TransferPlan:
         target = self._target(config.target)
+        if isinstance(config, FinetuneExperiment):
+            _check_finetune_target(target)
         method = find_method(config.correspondence, config.loss, target.layout.pixels)
         listed = config.source if isinstance(config.source, list) else [config.source]
         first = config.model_copy(update={"seed": source_seed})
@@ -87,6 +102,10 @@ class Planner:
         reasons = {
             name: method.why_unfit(each.shape, TaskShape.of(target)) for name, each in known.items()
         }
+        if isinstance(config, FinetuneExperiment) and config.finetune.start != "scratch":
+            reasons = {
+                name: reasons[name] or _why_not_finetuned(name, known[name]) for name in known
+            }
         unfit = {name: reason for name, reason in reasons.items() if reason}
         if len(unfit) == len(known):
             raise InputError("; ".join(dict.fromkeys(unfit.values())))
@@ -96,7 +115,8 @@ class Planner:
         if isinstance(config.source, SourceConfig) and fitting[0].dqn:
             changes["dqn"] = DQNConfig(**fitting[0].dqn)
         if isinstance(config, FinetuneExperiment):
-            changes["finetune"] = _checked_finetune(config, fitting[0], target)
+            changes["finetune"] = _checked_finetune(config, fitting, target)
+            method = _for_finetuning(method)
         sources = {name: each.origin for name, each in known.items() if name not in unfit}
         config = config.model_copy(update=changes)
         return TransferPlan(config, method, sources, target, changes.get("finetune"), unfit)
@@ -127,7 +147,15 @@ class Planner:
         return given, self._saved[given]
 
 
-def _checked_dqn(name: str, given: D, defaults: Mapping[str, Any], task: Task) -> D:
+def _dqn_defaults(task: Task) -> dict[str, Any]:
+    if not task.layout.pixels:
+        return VECTOR_DQN_DEFAULTS
+    return ATARI_DQN_DEFAULTS if task.atari else {}
+
+
+def _checked_dqn(
+    name: str, given: D, defaults: Mapping[str, Any], task: Task, pooled: bool = True
+) -> D:
     dqn = with_defaults(given, defaults)
     if dqn.warmup_steps >= dqn.steps:
         if "warmup_steps" in given.model_fields_set:
@@ -135,19 +163,49 @@ def _checked_dqn(name: str, given: D, defaults: Mapping[str, Any], task: Task) -
                 f"{name}.warmup_steps must be below {name}.steps, or nothing is learned"
             )
         dqn = dqn.model_copy(update={"warmup_steps": dqn.steps // 2})
-    check_memory(f"{name}.replay_steps", replay_bytes(task, dqn))
+    check_memory(f"{name}.replay_steps", replay_bytes(task, dqn, pooled))
     return dqn
 
 
-def _checked_finetune(config: FinetuneExperiment, source: _Known, target: Task) -> FinetuneConfig:
-    start, shape = config.finetune.start, source.shape
-    if isinstance(config.source, list):
-        raise InputError("fine-tuning takes one source; a transfer chooses it, as chosen_source")
-    if source.dqn is None:
-        raise InputError("fine-tuning needs a source that raytransfer trained, not one given as q")
+def _check_finetune_target(target: Task) -> None:
     if not target.live:
         raise InputError("fine-tuning needs a target with an env")
-    if isinstance(config.source, str) and config.dqn.model_dump() != DQNConfig().model_dump():
+    if target.continuous:
+        raise InputError(f"fine-tuning is DQN, and {target} has Box actions; {THROUGH_WRAP}")
+
+
+def _why_not_finetuned(name: str, source: _Known) -> str | None:
+    if source.dqn is not None:
+        return None
+    origin = source.origin
+    agent = origin.agent if isinstance(origin, SourcePlan) else load_agent(origin)
+    reason = agent and why_untrainable(agent)
+    return f"fine-tuning is DQN, and {name} {reason}; {THROUGH_WRAP}" if reason else None
+
+
+def _for_finetuning(method: Method) -> Method:
+    """The same method, without the parts of a map that DQN would not see the target through."""
+    settings = dict(method.config.settings)
+    for part, key in UNSEEN_BY_DQN.items():
+        if hasattr(method.settings, part):
+            given = cast(dict[str, JsonValue], settings.get(part, {}))
+            if given.get(key):
+                raise InputError(
+                    f"fine-tuning maps only states and actions, so correspondence.settings.{part}."
+                    f"{key} must be 0"
+                )
+            settings[part] = given | {key: 0}
+    return type(method)(method.config.model_copy(update={"settings": settings}), method.loss)
+
+
+def _checked_finetune(
+    config: FinetuneExperiment, sources: list[_Known], target: Task
+) -> FinetuneConfig:
+    start, shape = config.finetune.start, sources[0].shape
+    if isinstance(config.source, list) and start != "transfer":
+        raise InputError(f"finetune.start {start} is a baseline for one source, not for a list")
+    trains = any(isinstance(each.origin, SourcePlan) and each.dqn for each in sources)
+    if not trains and config.dqn.model_dump() != DQNConfig().model_dump():
         raise InputError(
             "the dqn keys train a new source; put those for fine-tuning under finetune"
         )
@@ -156,6 +214,22 @@ def _checked_finetune(config: FinetuneExperiment, source: _Known, target: Task) 
             f"finetune.start source_q needs the source's {shape.actions} actions and states of "
             f"shape {shape.state_shape}, and {target} has {target.actions} and {target.state_shape}"
         )
-    defaults = {k: v for k, v in source.dqn.items() if k not in ("stop_score", "runners", "device")}
-    defaults |= TRANSFERRED_DQN_DEFAULTS if start == "transfer" else {}
-    return _checked_dqn("finetune", config.finetune, defaults, target)
+    has_imported = start != "scratch" and any(each.dqn is None for each in sources)
+    defaults = _dqn_defaults(target) | _shared_dqn(sources)
+    # An imported network was not trained on such frames.
+    defaults |= {"augmentation": 0.0} if has_imported else {}
+    if start == "transfer":
+        defaults |= TRANSFERRED_DQN_DEFAULTS
+        if not target.layout.pixels and all(each.dqn is None for each in sources):
+            defaults["learning_rate"] = IMPORTED_VECTOR_RATE
+    return _checked_dqn("finetune", config.finetune, defaults, target, pooled=not has_imported)
+
+
+def _shared_dqn(sources: list[_Known]) -> dict[str, Any]:
+    """The values that trained them all. A run saves its config before it has chosen one."""
+    first, *others = (each.dqn or {} for each in sources)
+    return {
+        key: value
+        for key, value in first.items()
+        if key not in NOT_INHERITED and all(other.get(key) == value for other in others)
+    }

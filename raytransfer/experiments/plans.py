@@ -152,9 +152,10 @@ def _dqn_needs(dqn: DQNConfig) -> Needs:
     return Needs(runners=dqn.runners if dqn.runners > 1 else 0, gpus=int(dqn.device == "cuda"))
 
 
-def replay_bytes(task: Task, dqn: DQNConfig) -> int:
+def replay_bytes(task: Task, dqn: DQNConfig, pooled: bool = True) -> int:
+    """Frames are `pooled` for our own network, and kept whole for an imported one."""
     planes, *frame = task.state_shape
-    size = math.prod(frame) // QNetwork.pool_size(task.state_shape) ** 2
+    size = math.prod(frame) // (QNetwork.pool_size(task.state_shape) if pooled else 1) ** 2
     size = size if task.layout.pixels else 4 * size
     # Only an Atari task is known to be a frame stack before it has been played.
     frames = 1 + planes / dqn.fragment_length if task.atari else planes

@@ -93,9 +93,10 @@ def _learn_maps(
     plan: TransferPlan, sources: Sources, names: list[str], memory: Memory, job: Job
 ) -> dict[str, RunFolder]:
     # A worker each, since they learn side by side.
-    single = plan.config.correspondence.model_copy(update={"workers": 1})
+    one = {"workers": 1}
+    single = plan.config.correspondence.model_copy(update=one)
     config = plan.config.model_copy(update={"correspondence": single})
-    method = type(plan.method)(single, config.loss)
+    method = type(plan.method)(plan.method.config.model_copy(update=one), config.loss)
     each = replace(plan, config=config, method=method, sources={})
     shortlist = _Shortlist(each, job.folder, job.root, memory)
     with job.progress.stage("Learning the shortlist's correspondences"):
