@@ -44,8 +44,27 @@ VARIANTS = {
         mix_sensors="Multiply a vector by a square matrix, or by one drawn from this seed.",
     ),
     **_parts(
+        "tasks.variants.sensor_faults",
+        sensor_noise="Add Gaussian noise to a vector: one standard deviation, or one for each.",
+        nuisance_sensors="Append this many useless sensors: half white noise, half slow drifts.",
+        saturate_sensors="Read x as limit * tanh(x / limit): a limit, or one for each sensor.",
+        angle_to_sin_cos="Replace this sensor, or each of a list, by its sine and its cosine.",
+        sin_cos_to_angle="Replace the sensors [sine, cosine], or each such pair, by their angle.",
+    ),
+    **_parts("tasks.variants.delay", delay="Observations arrive this many steps late."),
+    **_parts(
         "tasks.variants.controls",
-        actions="Rewire the controls: a list of what each new action does, or a seed.",
+        actions="Rewire Discrete actions: a list of what each new action does, or a seed.",
+    ),
+    **_parts(
+        "tasks.variants.actuators",
+        permute_actuators="Reorder Box actions: a list of what each actuator drives, or a seed.",
+        scale_actuators="Multiply Box actions, about their middle, by a number or by one for each.",
+        mix_actuators="Multiply Box actions by a square matrix, or by one drawn from this seed.",
+    ),
+    **_parts(
+        "tasks.variants.physics",
+        physics="Factors for MuJoCo's gravity, mass, friction, armature, damping and motor.",
     ),
 }
 GENERATORS = {

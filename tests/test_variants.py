@@ -18,6 +18,14 @@ EXAMPLES = {
     **{"perspective": 0.3, "invert": True, "contrast": 0.5, "gamma": 2, "texture": 20},
     **{"overlay": 2, "noise": 5, "distractor": 4, "actions": 0, "permute_sensors": 0},
     **{"scale_sensors": 2, "shift_sensors": [1, 2, 3, 4], "mix_sensors": 0},
+    **{"sensor_noise": 0.1, "nuisance_sensors": 3, "saturate_sensors": 0.1, "delay": 2},
+    **{"angle_to_sin_cos": 2, "sin_cos_to_angle": [1, 0], "permute_actuators": 0},
+    **{"scale_actuators": [-1, 0.5], "mix_actuators": 0, "physics": {"motor": 2}},
+}
+# The environment for the variants of each file. The others change frames.
+ENVS = {
+    **dict.fromkeys(["sensors", "sensor_faults"], "CartPole-v1"),
+    **dict.fromkeys(["actuators", "physics"], "Reacher-v5"),
 }
 
 
@@ -61,7 +69,7 @@ def test_a_texture_leaves_objects_alone():
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", VARIANTS)
 def test_each_is_a_gymnasium_wrapper_that_changes_the_task_as_a_config_does(name):
-    env = "CartPole-v1" if "sensors" in name else "toys:Catch-v0"
+    env = ENVS.get(VARIANTS[name].path.partition(":")[0].rpartition(".")[2], "toys:Catch-v0")
     wrapped, plain = rt.Disguise(gym.make(env), **{name: EXAMPLES[name]}), gym.make(env)
     check_env(wrapped, skip_render_check=True)
     task = make_task(env, variants=[{name: EXAMPLES[name]}])
@@ -69,7 +77,7 @@ def test_each_is_a_gymnasium_wrapper_that_changes_the_task_as_a_config_does(name
     for each in (wrapped, plain, envs):
         each.reset(seed=4)
     differs = False
-    for action in (0, 1, 1):
+    for action in np.float32([[0.5, -1], [0.2, 0.3]]) if task.continuous else (0, 1, 1):
         observation = wrapped.step(action)[0]
         envs.step(np.array([action]))
         np.testing.assert_equal(task.layout.states(observation[None]), envs.states)

@@ -19,6 +19,7 @@ from raytransfer.errors import InputError
 from raytransfer.tasks.actions import ActionSpace, action_size, checked_actions, is_continuous
 from raytransfer.tasks.atari import SINGLE_GAME_KEYS, Emulators, single_game
 from raytransfer.tasks.copies import Copies, sample_observations
+from raytransfer.tasks.mujoco_models import without_model_warnings
 from raytransfer.tasks.observations import Layout, TaskSpaces
 from raytransfer.tasks.seeds import seeded_globals
 from raytransfer.tasks.variants.chain import Chain
@@ -103,7 +104,7 @@ class Task:
         kwargs: dict[str, Any] = self.config.env_kwargs
         make = partial(gym.make, self._spec or self.config.env, disable_env_checker=True, **kwargs)
         # One seed, so that copies which draw their constants as they are made are the same task.
-        with self._explained(), seeded_globals(0):
+        with self._explained(), seeded_globals(0), without_model_warnings(self._spec):
             return watched(make, str(self))
 
     def make_copies(self, count: int, chain: Chain | None = None) -> Copies | Emulators:
@@ -129,7 +130,7 @@ class Task:
             self.layout = Layout.of_vectors(self.observation_space)
         if chain.changes_env:
             if self.atari:
-                raise InputError(f"{self}: a variant cannot change an Atari game's emulator")
+                raise InputError(f"{self}: variants such as physics cannot change an Atari game")
             # Now, so that an environment which cannot be changed is refused before any work.
             self.make_copies(1, chain).close()
 

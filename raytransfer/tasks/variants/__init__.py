@@ -1,1 +1,1 @@
-"""Disguises for a task: its camera, looks, sensors and controls."""
+"""Disguises for a task: its camera, looks, sensors, controls and physics."""

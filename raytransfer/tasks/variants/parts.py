@@ -10,6 +10,7 @@ from pydantic import FiniteFloat
 from raytransfer.tasks.actions import Actuators
 
 OneOrEach = FiniteFloat | list[FiniteFloat]
+Matrix = list[list[FiniteFloat]]
 Show = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From planes and their ticks to the same planes, disguised.
 
@@ -66,3 +67,23 @@ def shuffled(count: int, seed: int) -> np.ndarray:
     while count > 1 and (order == np.arange(count)).all():
         order = rng.permutation(count)
     return order
+
+
+def permutation(count: int, order: int | list[int]) -> np.ndarray:
+    """The one that is given, or one drawn from a seed."""
+    places = shuffled(count, order) if isinstance(order, int) else np.array(order)
+    if sorted(places) != list(range(count)):
+        raise ValueError(f"it should hold each of 0 to {count - 1} once")
+    return places
+
+
+def one_or_each(count: int, values: OneOrEach) -> np.ndarray:
+    if np.shape(values) not in ((), (count,)):
+        raise ValueError(f"it should be one number, or {count}")
+    return np.array(values, np.float32)
+
+
+def square(count: int, matrix: Matrix) -> np.ndarray:
+    if [len(row) for row in matrix] != [count] * count:
+        raise ValueError(f"it should have {count} rows of {count} numbers")
+    return np.array(matrix, np.float32)
