@@ -230,7 +230,7 @@ class Pooled(BaseFeaturesExtractor):
         (VECTOR, {"policy": DuelingPolicy}, "a policy class of its own"),
         (VECTOR, {"activation_fn": functools.partial(nn.LeakyReLU, 0.3)}, "its own activation"),
         (FRAMES, {"features_extractor_class": Pooled}, "its own features extractor"),
-        (UNSORTED, {}, "Dict observations"),
+        (spaces.Dict(view=FRAMES, speed=VECTOR), {}, "images among its Dict observations"),
     ],
 )
 def test_a_zip_that_is_not_stock_is_refused_and_its_hint_works(space, keys, cause, tmp_path):
@@ -275,17 +275,17 @@ def test_a_zip_from_the_time_of_gym_gives_the_same_values(tmp_path):
     assert_close(preferences(agent, task), own_values(model, FRAMES))
 
 
-def test_a_zoo_zip_with_a_normaliser_beside_it_is_refused_and_its_hint_works(tmp_path):
+def test_the_hint_for_a_zip_that_is_not_stock_keeps_its_normaliser(tmp_path):
     from stable_baselines3.common.env_util import make_vec_env
 
     task = task_of(VECTOR)
     env = VecNormalize(DummyVecEnv([lambda: Sampled(VECTOR)]))
     for _ in range(5):
         env.reset()
-    (model := make_model(VECTOR, env=env)).save(tmp_path / "Task-v0.zip")
+    (model := make_model(VECTOR, TanhPolicy, env=env)).save(tmp_path / "Task-v0.zip")
     (tmp_path / "Task-v0").mkdir()
     env.save(tmp_path / "Task-v0/vecnormalize.pkl")
-    with pytest.raises(rt.InputError, match="behind the VecNormalize") as refusal:
+    with pytest.raises(rt.InputError, match="a policy class of its own") as refusal:
         import_agent(str(tmp_path / "Task-v0.zip"), task, False)
     names = {"DQN": sb3.DQN, "VecNormalize": VecNormalize, "make_vec_env": make_vec_env}
     hint = str(refusal.value).partition("that returns ")[2]
@@ -312,8 +312,6 @@ def test_an_actor_critic_gives_its_own_logits_and_is_not_changed(algorithm, spac
     assert (agent.gives_values, agent.differentiable) == (False, True)
     assert (vars(model.policy), vars(model.policy.action_dist)) == before
     assert all(each.requires_grad for each in model.policy.parameters())
-    with pytest.raises(rt.InputError, match="gives no action values"):
-        import_returned(model, task)
 
 
 def test_a_model_that_does_not_act_greedily_is_refused_and_its_hint_works():
@@ -589,7 +587,10 @@ def test_a_function_may_give_values():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: sb3.SAC("MlpPolicy", "Pendulum-v1", buffer_size=1), "only Discrete actions"),
+        (
+            lambda: sb3.SAC("MlpPolicy", "Pendulum-v1", buffer_size=1),
+            r"has actions in Box.*are in Discrete",
+        ),
         (lambda: sb3_contrib.RecurrentPPO("MlpLstmPolicy", "CartPole-v1"), "is recurrent"),
         (lambda: make_model(VECTOR), "has 4 actions, and the task has 2"),
         (lambda: lambda batch: np.full(len(batch), 2), "chose the action 2"),
@@ -621,11 +622,11 @@ def bad_files(tmp_path_factory):
         ("own_agents:three_actions", r"into \(2, 3\), and the task's 2 actions"),
         ("own_agents:local_class", r"fails on observations of shape \(2, 4\)"),
         ("own_agents:no_module", "not a torch.nn.Module"),
-        ("own_agents:missing", "cannot import q"),
+        ("own_agents:missing", "cannot import agent"),
         ("nowhere.zip", "cannot read the agent"),
         ("text.zip", "is damaged, or is not"),
         ("weights.pt", "weights without their network"),
-        ("ppo.zip", "holds no Stable-Baselines3 DQN"),
+        ("ppo.zip", "gives no action values, as q needs; give it as policy"),
         ("acrobot.zip", r"takes observations of shape \(6,\)"),
     ],
 )

@@ -3,19 +3,21 @@
 from collections.abc import Sequence
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from torch import Tensor, nn
 
 from raytransfer.agents.modules import to_arrays
+from raytransfer.tasks.actions import ActionSpace, action_size, is_continuous
 
 Stored = tuple[dict[str, np.ndarray], dict[str, Any]]
 
 
 class Agent(nn.Module):
-    """A module from a batch of states to a preference for each action; it takes the highest.
+    """A module from a batch of states to what it does in them.
 
-    Preferences are action values, logits, or for an agent that only names its action, one-hot.
+    For Discrete actions it gives a preference for each, and takes the highest: action values,
+    logits, or for an agent that only names its action, one-hot. For a Box it gives its
+    deterministic action: flat, in the task's own units, and within the bounds.
     States are in the form of `tasks.observations.Layout`, as floats.
     """
 
@@ -26,13 +28,18 @@ class Agent(nn.Module):
     differentiable = True
     """Whether gradients reach its input, as the Q loss needs."""
 
-    def __init__(self, state_shape: Sequence[int], action_space: gym.spaces.Discrete) -> None:
+    def __init__(self, state_shape: Sequence[int], action_space: ActionSpace) -> None:
         super().__init__()
         self.state_shape, self.action_space = tuple(state_shape), action_space
 
     @property
     def actions(self) -> int:
-        return int(self.action_space.n)
+        """The number of actions, or of actuators."""
+        return action_size(self.action_space)
+
+    @property
+    def continuous(self) -> bool:
+        return is_continuous(self.action_space)
 
     @property
     def storable(self) -> bool:

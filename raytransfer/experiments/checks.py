@@ -14,6 +14,7 @@ from raytransfer.config.sweeps import Sweep
 from raytransfer.errors import InputError
 from raytransfer.experiments.inputs import fingerprints
 from raytransfer.experiments.planner import Planner
+from raytransfer.experiments.plans import SourcePlan
 from raytransfer.experiments.sweep.plan import SweepPlan, TrialPlan
 from raytransfer.runs.claims import check_usable
 from raytransfer.runs.storage import Place, place
@@ -93,13 +94,23 @@ def written(plan: Plan) -> dict[str, Any]:
 
 def _plan(config: Config, planner: Planner, source_seed: int) -> TrialPlan:
     if isinstance(config, SourceExperiment):
-        return planner.source(config)
+        _check_q(source := planner.source(config))
+        return source
     if not isinstance(config, MatchExperiment):
-        return planner.transfer(config, source_seed)
+        transfer = planner.transfer(config, source_seed)
+        for origin in transfer.sources.values():
+            if isinstance(origin, SourcePlan):
+                _check_q(origin)
+        return transfer
     # Numba and scikit-learn would add a second or two to the other kinds.
     from raytransfer.experiments.match.plan import plan_match
 
     return plan_match(config)
+
+
+def _check_q(plan: SourcePlan) -> None:
+    if (name := plan.config.source.q) and plan.agent and not plan.agent.gives_values:
+        raise InputError(f"{name} gives no action values, as q needs; give it as policy")
 
 
 def _check_fits_this_machine(plan: Plan) -> None:

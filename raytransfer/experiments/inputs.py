@@ -16,6 +16,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from raytransfer.agents.importers.zoo import companions
 from raytransfer.config.files import load_config
 from raytransfer.config.sweeps import Sweep
 from raytransfer.errors import InputError
@@ -79,7 +80,9 @@ class _Inputs:
                 found[f"the registration of {name}"] = hashlib.sha256(registration).hexdigest()
         paths = {name: place(name) for name in self._paths}
         paths = {name: path for name, path in paths.items() if path.exists()}
-        for path in paths.values():
+        for name, path in list(paths.items()):
+            if name.endswith(".zip") and path.is_file():
+                paths |= {f"the {kind} of {name}": file for kind, file in companions(path).items()}
             # A source run calls on the code that it was made with.
             if (path / "run.json").exists():
                 self._texts.update(_texts(RunFolder(path).config.get("source")))

@@ -4,16 +4,16 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import gymnasium as gym
 import torch
 
-from raytransfer.agents.saved import agent_spaces, load_memory
+from raytransfer.agents.saved import agent_action_space, agent_spaces, load_memory
 from raytransfer.analysis.verdict import RESEMBLES_FROM
 from raytransfer.config.schema import TaskConfig
 from raytransfer.correspondence.method import Method
 from raytransfer.correspondence.problem import RandomPlay, TaskShape
 from raytransfer.hardware import keep_freed_memory
 from raytransfer.runs.folder import Row, RunFolder
+from raytransfer.tasks.actions import ActionSpace
 from raytransfer.tasks.memory import Memory
 from raytransfer.tasks.seeds import derive_seed
 
@@ -27,7 +27,7 @@ class Comparison:
 
     method: Method
     memory: Memory
-    actions: gym.spaces.Discrete
+    actions: ActionSpace
     seed: int
 
     def resemblances(self, batch: Sequence[tuple[str, RunFolder]]) -> dict[str, float]:
@@ -42,8 +42,7 @@ class Comparison:
 
 
 def shape_of(source: RunFolder) -> TaskShape:
-    state_shape, actions, _ = agent_spaces(source)
-    return TaskShape(state_shape, gym.spaces.Discrete(actions))
+    return TaskShape(agent_spaces(source)[0], agent_action_space(source))
 
 
 def one_for_each_task(sources: Mapping[str, RunFolder]) -> dict[str, RunFolder]:

@@ -12,10 +12,11 @@ from raytransfer.errors import InputError
 
 
 def frozen_copy(module: Any, without: tuple[str, ...] = ()) -> Any:
-    """A float32 copy on the CPU, in evaluation mode. The attributes `without` become None."""
+    """A float32 copy on the CPU, in evaluation mode. Attributes named in `without` become None."""
     if not isinstance(module, nn.Module):
         raise InputError(f"the agent is a {type(module).__name__}, not a torch.nn.Module")
-    left_out = {id(getattr(module, name)): None for name in without if hasattr(module, name)}
+    held = (getattr(part, name, None) for part in module.modules() for name in without)
+    left_out = {id(each): None for each in held if each is not None}
     try:
         with torch.no_grad(), _DetachingCopies():
             copy = deepcopy(module, dict[int, Any](left_out))
@@ -25,6 +26,23 @@ def frozen_copy(module: Any, without: tuple[str, ...] = ()) -> Any:
             f"the agent's {type(module).__name__} cannot be copied: {error}"
         ) from error
     return copy
+
+
+def is_same_function(plain: nn.Module, network: nn.Module, observations: Tensor) -> bool:
+    """Whether a simpler network that was guessed gives what `network` does."""
+    try:
+        return is_close(plain(observations.clone()), network(observations.clone()))
+    # A wrong guess may not even fit the observations.
+    except (RuntimeError, TypeError, ValueError, IndexError):
+        return False
+
+
+def is_close(found: Tensor, expected: Tensor) -> bool:
+    """Up to rounding, in any shape."""
+    if found.numel() != expected.numel():
+        return False
+    error = (found.flatten() - expected.flatten()).abs().max()
+    return bool(error <= 1e-4 * expected.abs().max() + 1e-7)
 
 
 def freeze(module: nn.Module) -> None:

@@ -82,7 +82,7 @@ def _traced(network: nn.Module, observations: Tensor, strict: bool) -> Graph:
             network, (observations,), dynamic_shapes=shapes, strict=strict
         )
         graph = _from_program(program.run_decompositions())
-    expected = network(observations)
+    expected = network(observations).reshape(len(observations), -1)
     tolerance = 1e-4 * float(expected.abs().max())
     for count in (1, len(observations)):
         given = graph(observations[:count])

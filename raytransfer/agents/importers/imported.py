@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property
+from inspect import signature
 from io import BytesIO
 from typing import Any
 
@@ -20,7 +21,9 @@ from raytransfer.agents.importers.functions import NumpyFunction
 from raytransfer.catalogue import find
 from raytransfer.errors import InputError
 from raytransfer.runs.folder import RunFolder
-from raytransfer.tasks.observations import Layout
+from raytransfer.tasks.actions import ActionSpace
+from raytransfer.tasks.observations import Layout, TaskSpaces
+from raytransfer.tasks.spaces import from_json, to_json
 
 Form = tuple[dict[str, Tensor], dict[str, Any]]
 """One way to store a network: its tensors, and the plain data that goes with them."""
@@ -30,27 +33,39 @@ class ImportedAgent(Agent):
     """`network` takes float observations as the environment gives them, flattened unless a Box."""
 
     maker: str | None = None
-    """The `module:callable` that returns `network`, if one does."""
+    """The `module:callable` that returns the user's agent, if one does."""
+    spaces: TaskSpaces | None = None
+    """Of the task that it was imported for, to import what `maker` returns again."""
+    wrappers: tuple[str, ...] = ()
+    """Those that its files say it was trained with."""
+    low: Tensor
+    high: Tensor
 
     def __init__(
         self,
         network: nn.Module,
         layout: Layout,
-        action_space: gym.spaces.Discrete,
+        action_space: ActionSpace,
         gives_values: bool = True,
         differentiable: bool = True,
     ) -> None:
         super().__init__(layout.state_shape, action_space)
         self.network, self.layout = network, layout
-        self.gives_values, self.differentiable = gives_values, differentiable
+        self.gives_values = gives_values and not self.continuous
+        self.differentiable = differentiable
+        if isinstance(action_space, gym.spaces.Box):
+            for name, bound in (("low", action_space.low), ("high", action_space.high)):
+                self.register_buffer(name, torch.tensor(bound.ravel()).float(), persistent=False)
         freeze(self)
 
     def forward(self, states: Tensor) -> Tensor:
         observations = self.layout.observations(states.float())
         # A copy, since a network may scale its input in place.
-        preferences = self.network(observations.clone(memory_format=torch.contiguous_format))
+        outputs = self.network(observations.clone(memory_format=torch.contiguous_format))
+        if self.continuous:
+            return outputs.float().reshape(-1, self.low.shape[0]).clamp(self.low, self.high)
         # It may also squeeze a batch of one.
-        return preferences if preferences.ndim == 2 else preferences[None]
+        return outputs if outputs.ndim == 2 else outputs[None]
 
     @property
     def storable(self) -> bool:
@@ -63,11 +78,16 @@ class ImportedAgent(Agent):
         arguments = {
             "state_shape": list(self.state_shape),
             "actions": self.actions,
-            "first_action": int(self.action_space.start),
             "gives_values": self.gives_values,
             "differentiable": self.differentiable,
             "layout": asdict(self.layout),
         }
+        if isinstance(self.action_space, gym.spaces.Box):
+            arguments["action_space"] = to_json(self.action_space)
+        else:
+            arguments["first_action"] = int(self.action_space.start)
+        if self.wrappers:
+            arguments["wrappers"] = list(self.wrappers)
         weights = {f"network.{key}": each.detach().cpu().numpy() for key, each in tensors.items()}
         return {key: each.copy() for key, each in weights.items()}, arguments | form
 
@@ -76,17 +96,15 @@ class ImportedAgent(Agent):
         cls, weights: dict[str, np.ndarray], arguments: dict[str, Any], folder: RunFolder
     ) -> "ImportedAgent":
         """The inverse of `stored`. Format 1 has no graphs, and only the spaces and the layout."""
-        tensors = {
-            key.removeprefix("network."): torch.tensor(each) for key, each in weights.items()
-        }
         layout = Layout(**arguments["layout"])
         agent = cls(
-            _restore_network(tensors, arguments, layout, folder),
+            _restore_network(stored_tensors(weights), arguments, layout, folder),
             layout,
-            gym.spaces.Discrete(arguments["actions"], start=arguments.get("first_action", 0)),
+            stored_action_space(arguments),
             arguments.get("gives_values", True),
             arguments.get("differentiable", True),
         )
+        agent.wrappers = tuple(map(str, arguments.get("wrappers", ())))
         if isinstance(arguments.get("network"), str):
             agent.maker = arguments["network"]
         return agent
@@ -95,7 +113,7 @@ class ImportedAgent(Agent):
     def _form(self) -> Form | str:
         """The first form that holds the network, or why none does. The last two need its code."""
         if isinstance(self.network, NumpyFunction):
-            return "it is a function, and only torch networks are"
+            return self._by_name() or "it is a function, and no module:callable names it"
         forms = [self._as_graph, self._as_blueprint]
         if blueprints.has_only_known_layers(self.network):
             forms.reverse()
@@ -105,7 +123,15 @@ class ImportedAgent(Agent):
                 return form()
             except (TypeError, InputError) as error:
                 reasons.append(str(error))
-        return (self.network.state_dict(), {"network": self.maker}) if self.maker else reasons[0]
+        return self._by_name() or reasons[0]
+
+    def _by_name(self) -> Form | None:
+        if not self.maker:
+            return None
+        form: dict[str, Any] = {"network": self.maker}
+        if self.spaces:
+            form["spaces"] = self.spaces.to_json()
+        return self.network.state_dict(), form
 
     def _as_blueprint(self) -> Form:
         blueprint = blueprints.describe(self.network)
@@ -135,6 +161,16 @@ class ImportedAgent(Agent):
         super().__setstate__(state)
 
 
+def stored_tensors(weights: dict[str, np.ndarray]) -> dict[str, Tensor]:
+    return {key.removeprefix("network."): torch.tensor(each) for key, each in weights.items()}
+
+
+def stored_action_space(arguments: dict[str, Any]) -> ActionSpace:
+    if "action_space" in arguments:
+        return from_json(arguments["action_space"])
+    return gym.spaces.Discrete(arguments["actions"], start=arguments.get("first_action", 0))
+
+
 def is_callable(name: str) -> bool:
     """Whether `name` has the form `module:callable`."""
     module, colon, attribute = name.partition(":")
@@ -143,13 +179,24 @@ def is_callable(name: str) -> bool:
 
 def call(name: str) -> Any:
     """What the function `module:callable` returns. An agent that it names directly is kept."""
-    maker: Callable[[], Any] = find("q", name, {})
-    if isinstance(maker, nn.Module) or not callable(maker):
+    maker: Callable[[], Any] = find("agent", name, {})
+    if isinstance(maker, nn.Module) or not callable(maker) or _needs_arguments(maker):
         return maker
     try:
         return maker()
     except Exception as error:
         raise InputError(f"calling {name} raised {type(error).__name__}: {error}") from error
+
+
+def _needs_arguments(function: Callable[..., Any]) -> bool:
+    try:
+        signature(function).bind()
+    except TypeError:
+        return True
+    # Some built-in functions have no signature.
+    except ValueError:
+        pass
+    return False
 
 
 def _restore_network(

@@ -1,6 +1,8 @@
 """The layers that imported networks need and torch.nn lacks."""
 
+import numpy as np
 import torch
+from gymnasium import spaces
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
@@ -43,6 +45,56 @@ class Standardise(nn.Module):
     def forward(self, observations: Tensor) -> Tensor:
         standard = (observations - self.mean) / self.scale
         return standard if self.clip is None else standard.clamp(-self.clip, self.clip)
+
+
+class StandardiseStack(Standardise):
+    """For vectors side by side, the newest last. The zeros that pad a new episode stay zeros."""
+
+    def forward(self, observations: Tensor) -> Tensor:
+        stack = observations.unflatten(1, (-1, self.mean.shape[0]))
+        standard = super().forward(stack)
+        older = standard[:, :-1] * (stack[:, :-1] != 0).any(dim=2, keepdim=True)
+        return torch.cat([older, standard[:, -1:]], dim=1).flatten(1)
+
+
+class Concatenate(nn.ModuleList):
+    """The outputs of several branches, side by side."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.cat([branch(features) for branch in self], dim=1)
+
+
+class Rescale(nn.Module):
+    """x * scale + shift."""
+
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, scale: ArrayLike, shift: ArrayLike) -> None:
+        super().__init__()
+        self.register_buffer("scale", torch.tensor(np.ravel(scale), dtype=torch.float32))
+        self.register_buffer("shift", torch.tensor(np.ravel(shift), dtype=torch.float32))
+
+    def forward(self, actions: Tensor) -> Tensor:
+        return torch.addcmul(self.shift, actions, self.scale)
+
+
+def rescaling(box: spaces.Box) -> list[nn.Module]:
+    """Layers that stretch flat actions from between -1 and 1 to the bounds of `box`, if any."""
+    if not box.is_bounded() or ((box.low == -1).all() and (box.high == 1).all()):
+        return []
+    return [Rescale(box.high / 2 - box.low / 2, box.high / 2 + box.low / 2)]
+
+
+def layer_of(weight: Tensor, bias: Tensor, stride: int = 1) -> nn.Module:
+    """A linear or convolutional layer with these weights."""
+    outputs, inputs, *kernel = weight.shape
+    with torch.device("meta"):
+        layer = (
+            nn.Conv2d(inputs, outputs, kernel[0], stride) if kernel else nn.Linear(inputs, outputs)
+        )
+    layer.load_state_dict({"weight": weight.float(), "bias": bias.float()}, assign=True)
+    return layer
 
 
 class Dueling(nn.Module):

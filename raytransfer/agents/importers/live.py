@@ -8,13 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from raytransfer.agents.agent import Agent
-from raytransfer.agents.importers import rllib, stable_baselines
+from raytransfer.agents.importers import actors, rllib, stable_baselines
 from raytransfer.agents.importers.batches import sample_observations
-from raytransfer.agents.importers.copies import frozen_copy
 from raytransfer.agents.importers.functions import NumpyFunction
 from raytransfer.agents.importers.imported import ImportedAgent
+from raytransfer.agents.importers.shapes import check_actions
 from raytransfer.errors import InputError
+from raytransfer.tasks.actions import ActionSpace, action_size
 from raytransfer.tasks.environments import Task
+from raytransfer.tasks.observations import TaskSpaces
 
 
 def as_agent(agent: object, task: Task, name: str = "the agent") -> Agent:
@@ -22,68 +24,84 @@ def as_agent(agent: object, task: Task, name: str = "the agent") -> Agent:
 
     Args:
         agent: A Stable-Baselines3 or sb3-contrib model or policy; an RLlib Algorithm or module; a
-            torch module from float observations to action values or logits; or a function from a
-            NumPy batch of observations to actions, or to a value for each action.
+            torch module from float observations to action values, logits or Box actions; or a
+            function from a NumPy batch of observations to actions, or to a value for each action.
         task: The task that it was trained on.
         name: What errors call it.
 
     Raises:
         InputError: It is none of these, or does not fit the task.
     """
-    layout, space, actions = task.layout, task.observation_space, task.action_space
-    _check_actions(getattr(agent, "action_space", None), actions, name)
-    if isinstance(agent, Agent):
-        if agent.state_shape != layout.state_shape:
-            raise InputError(
-                f"{name} takes states of shape {agent.state_shape}, and {task} gives "
-                f"{layout.state_shape}"
-            )
-        return agent
-    observations, gives_values = sample_observations(layout, space), True
+    if not isinstance(agent, Agent):
+        return import_object(agent, task.spaces, name)
+    check_actions(agent.action_space, task.action_space, name)
+    if agent.state_shape != task.layout.state_shape:
+        raise InputError(
+            f"{name} takes states of shape {agent.state_shape}, and {task} gives "
+            f"{task.layout.state_shape}"
+        )
+    return agent
+
+
+def import_object(agent: object, task: TaskSpaces, name: str) -> ImportedAgent:
+    """As `as_agent`, for anything but an `Agent`."""
+    observations = sample_observations(task.layout, task.observations)
+    network: nn.Module
+    if rllib.is_rllib(agent):
+        network, gives_values = rllib.read_module(rllib.parts_of(agent, name), task, name)
+        return checked_agent(network, task, gives_values, name)
+    check_actions(getattr(agent, "action_space", None), task.actions, name)
     if stable_baselines.is_stable_baselines(agent):
-        network, gives_values = stable_baselines.read_model(agent, layout, space, name)
-    elif rllib.is_rllib(agent):
-        trained = rllib.parts_of(agent, name)
-        _check_actions(trained.module.action_space, actions, name)
-        network, gives_values = rllib.read_module(trained, layout, space, name)
+        network, gives_values = stable_baselines.read_model(agent, task, name)
     elif isinstance(agent, nn.Module):
-        network = frozen_copy(agent)
+        network, gives_values = actors.read_module(agent, observations, task.actions, name)
     elif callable(agent):
-        network = NumpyFunction(agent, space, actions, name)
+        network = NumpyFunction(agent, task.observations, task.actions, name)
         gives_values = not _tried(network.names_actions, observations, name)
     else:
         raise InputError(
             f"{name} is of type {type(agent).__name__}: not a torch.nn.Module, a "
             "Stable-Baselines3 model, an RLlib module or a function"
         )
-    differentiable = _check_preferences(network, observations, task.actions, name)
-    return ImportedAgent(network, layout, actions, gives_values, differentiable)
+    return checked_agent(network, task, gives_values, name)
 
 
-def _check_actions(own: object, actions: gym.spaces.Discrete, name: str) -> None:
-    if not isinstance(own, gym.Space):
-        return
-    if not isinstance(own, gym.spaces.Discrete):
-        raise InputError(f"{name} has actions in {own}; only Discrete actions are supported")
-    if own.n != actions.n:
-        raise InputError(f"{name} has {own.n} actions, and the task has {actions.n}")
-
-
-def _check_preferences(network: nn.Module, observations: Tensor, actions: int, name: str) -> bool:
-    """Returns whether gradients reach the network's input."""
-    values = _tried(network, observations[:2].clone(), name)
-    if not isinstance(values, Tensor) or values.shape != (2, actions):
-        given = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
-        raise InputError(
-            f"{name} turns observations of shape {tuple(observations[:2].shape)} into {given}, "
-            f"and the task's {actions} actions need a tensor of (2, {actions})"
-        )
-    if not values.isfinite().all():
-        raise InputError(f"{name} gives NaN or infinity")
+def checked_agent(
+    network: nn.Module, task: TaskSpaces, gives_values: bool, name: str
+) -> ImportedAgent:
+    """An agent of `network`, once it has been tried on a few of the task's observations."""
+    observations = sample_observations(task.layout, task.observations)[:2]
+    outputs = _tried(network, observations.clone(), name)
+    _check_outputs(outputs, observations, task.actions, name)
     _tried(network, observations[:1].clone(), name)
+    differentiable = _is_differentiable(network, observations)
+    agent = ImportedAgent(network, task.layout, task.actions, gives_values, differentiable)
+    agent.spaces = task
+    return agent
+
+
+def _check_outputs(outputs: Any, observations: Tensor, space: ActionSpace, name: str) -> None:
+    size, kind = action_size(space), "actions"
+    shapes: list[tuple[int, ...]] = [(2, size)]
+    if isinstance(space, gym.spaces.Box):
+        kind = "actuators"
+        shapes += [(2, *space.shape), *([(2,)] if size == 1 else [])]
+    if not isinstance(outputs, Tensor) or outputs.shape not in shapes:
+        given = tuple(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
+        raise InputError(
+            f"{name} turns observations of shape {tuple(observations.shape)} into {given}, "
+            f"and the task's {size} {kind} need a tensor of (2, {size})"
+        )
+    if not outputs.isfinite().all():
+        raise InputError(f"{name} gives NaN or infinity")
+
+
+def _is_differentiable(network: nn.Module, observations: Tensor) -> bool:
+    if isinstance(network, NumpyFunction):
+        return False
     try:
         with torch.enable_grad():
-            return network(observations[:2].clone().requires_grad_().clone()).requires_grad
+            return network(observations.clone().requires_grad_().clone()).requires_grad
     # It leaves torch on the way, for NumPy.
     except RuntimeError:
         return False

@@ -8,17 +8,25 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from raytransfer.agents.importers.batches import parts
-from raytransfer.agents.importers.copies import frozen_copy
-from raytransfer.agents.importers.layers import ChannelsLast, Select, Standardise
-from raytransfer.agents.importers.shapes import channels_first, wrong_observations
+from raytransfer.agents.importers.batches import parts, sample_observations
+from raytransfer.agents.importers.copies import frozen_copy, is_close, is_same_function
+from raytransfer.agents.importers.layers import (
+    ChannelsLast,
+    Select,
+    Standardise,
+    layer_of,
+    rescaling,
+)
+from raytransfer.agents.importers.shapes import channels_first, check_actions, wrong_observations
 from raytransfer.errors import InputError
-from raytransfer.tasks.observations import Layout
+from raytransfer.tasks.actions import action_size
+from raytransfer.tasks.observations import Layout, TaskSpaces
 
-# RLlib adds these to every pipeline. They batch and convert, and change no Discrete action.
+# RLlib adds these to every pipeline. They batch and convert, and one rescales Box actions.
 DEFAULT_CONNECTORS = {
     *("AddObservationsFromEpisodesToBatch", "AddTimeDimToBatchAndZeroPad", "NumpyToTensor"),
     *("AddStatesFromEpisodesToBatch", "AgentToModuleMapping", "BatchIndividualItems"),
@@ -57,10 +65,10 @@ def parts_of(agent: Any, name: str) -> Trained:
     return Trained(agent.get_module(), [each for one in pipelines for each in one.connectors])
 
 
-def read_module(
-    trained: Trained, layout: Layout, space: gym.Space, name: str
-) -> tuple[nn.Module, bool]:
-    """A network from the task's observations, and whether it gives action values or logits."""
+def read_module(trained: Trained, task: TaskSpaces, name: str) -> tuple[nn.Module, bool]:
+    """A network from the task's observations, and whether it gives action values."""
+    layout, space = task.layout, task.observations
+    check_actions(trained.module.action_space, task.actions, name)
     module, connectors = frozen_copy(trained.module), trained.connectors
     if module.is_stateful():
         raise InputError(f"{name} is recurrent, and an agent must act on one observation")
@@ -75,7 +83,7 @@ def read_module(
             raise InputError(
                 f"{name} uses the connector {type(connector).__name__}, and only "
                 "FlattenObservations and MeanStdFilter can be imported; do its work in a wrapper "
-                "of the environment, and give the RLModule object alone, for q by a module:callable"
+                "of the environment, and give the RLModule alone, in a config by module:callable"
             )
     if own:
         inputs = _connecting(own, space, name)
@@ -88,16 +96,24 @@ def read_module(
     else:
         # Its environment had Gymnasium's FlattenObservation, whose order is that of our states.
         inputs = []
-    head = Preferences(module)
-    return nn.Sequential(*inputs, head), head.gives_values
+    head = Outputs(module)
+    observations = nn.Sequential(*inputs)(sample_observations(layout, space))
+    layers = _plain_layers(head, observations) or [head]
+    if isinstance(task.actions, spaces.Box):
+        layers += _squashing(module, name)
+        layers += rescaling(task.actions) if _normalises_actions(connectors) else []
+    return nn.Sequential(*inputs, *layers), head.gives_values
 
 
-class Preferences(nn.Module):
-    """A module's action values if it has them, and otherwise its logits."""
+class Outputs(nn.Module):
+    """A DQN's action values, and any other module's logits or mean actions."""
 
     def __init__(self, module: Any) -> None:
         super().__init__()
-        self.module, self.gives_values = module, hasattr(module, "compute_q_values")
+        self.module, self.continuous = module, isinstance(module.action_space, spaces.Box)
+        # SAC has action values too, and acts by its policy.
+        has_policy = self.continuous or hasattr(module, "pi")
+        self.gives_values = hasattr(module, "compute_q_values") and not has_policy
 
     def forward(self, observations: Tensor) -> Tensor:
         if self.gives_values:
@@ -105,11 +121,57 @@ class Preferences(nn.Module):
         # RLlib's own _forward_inference is _forward with gradients turned off.
         is_default = self.module._forward_inference.__qualname__.startswith("TorchRLModule.")
         forward = self.module._forward if is_default else self.module._forward_inference
-        return forward({"obs": observations})["action_dist_inputs"]
+        outputs = forward({"obs": observations})
+        if not self.continuous:
+            return outputs["action_dist_inputs"]
+        if "actions" in outputs:
+            return outputs["actions"].flatten(1)
+        return outputs["action_dist_inputs"][:, : self.module.action_space.low.size]
 
 
-def _stock_name(connector: Any) -> str | None:
-    kind = type(connector)
+def _plain_layers(head: Outputs, observations: Tensor) -> list[nn.Module]:
+    """The actor of a stock PPO or SAC on vectors, without its critic and its dicts."""
+    module = head.module
+    if not (_stock_name(module) and hasattr(module, "pi")):
+        return []
+    encoder = getattr(module, "pi_encoder", None) or module.encoder
+    encoder = getattr(encoder, "actor_encoder", None) or getattr(encoder, "encoder", encoder)
+    *layers, last = (
+        layer for part in (encoder, module.pi) for layer in part.modules() if not layer._modules
+    )
+    if not isinstance(last, nn.Linear) or last.bias is None:
+        return []
+    # The rest of a Gaussian's parameters are its standard deviations.
+    size = action_size(module.action_space)
+    layers.append(layer_of(last.weight[:size].clone(), last.bias[:size].clone()))
+    return layers if is_same_function(nn.Sequential(*layers), head, observations) else []
+
+
+def _squashing(module: Any, name: str) -> list[nn.Module]:
+    """What the module's distribution does to a mean when it is asked not to explore."""
+    means = torch.full((1, action_size(module.action_space)), 0.5)
+    try:
+        kind = module.get_inference_action_dist_cls()
+        parameters = torch.cat([means, torch.zeros_like(means)], dim=1)
+        actions = kind.from_logits(parameters).to_deterministic().sample()[:, : means.shape[1]]
+    except Exception as error:
+        raise InputError(f"the action distribution of {name} cannot be read: {error}") from error
+    if is_close(actions, means):
+        return []
+    if is_close(actions, means.tanh()):
+        return [nn.Tanh()]
+    raise InputError(f"{name} draws actions from a {kind.__name__}; give it as a function")
+
+
+def _normalises_actions(connectors: list[Any] | None) -> bool:
+    """Whether the module acts between -1 and 1, as it does by default."""
+    if not any(_stock_name(each) == "GetActions" for each in connectors or []):
+        return True
+    return any(getattr(each, "normalize_actions", False) for each in connectors or [])
+
+
+def _stock_name(part: Any) -> str | None:
+    kind = type(part)
     return kind.__name__ if kind.__module__.startswith("ray.rllib.") else None
 
 

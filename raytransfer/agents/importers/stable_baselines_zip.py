@@ -1,11 +1,12 @@
-"""The Q-network in the zip of a Stable-Baselines3 DQN or an sb3-contrib QR-DQN.
+"""The actor in the zip of a Stable-Baselines3 or sb3-contrib model.
 
-Only its weights and its readable settings are used, so nothing is unpickled. They describe the
-stock policies fully, and any other is refused.
+Only its weights, its spaces and its readable settings are used, and none of its code is run. They
+describe the stock policies fully, and any other is refused.
 """
 
 import json
 import re
+from base64 import b64decode
 from io import BytesIO
 from typing import Any
 from zipfile import ZipFile
@@ -13,60 +14,106 @@ from zipfile import ZipFile
 import torch
 from torch import Tensor, nn
 
+from raytransfer.agents.agent import Agent
 from raytransfer.agents.importers import limits
-from raytransfer.agents.importers.layers import Standardise
-from raytransfer.agents.importers.shapes import channels_first, wrong_observations
+from raytransfer.agents.importers.live import checked_agent
+from raytransfer.agents.importers.pickles import read_pickle, to_space
+from raytransfer.agents.importers.shapes import MissingWrapperError, check_actions
+from raytransfer.agents.importers.stock_policies import (
+    ALGORITHMS,
+    EXTRACTORS,
+    NotStock,
+    StockPolicy,
+    rebuild,
+)
+from raytransfer.agents.importers.zoo import Training
 from raytransfer.errors import InputError
-from raytransfer.tasks.observations import Layout
+from raytransfer.tasks.observations import TaskSpaces
 
-NATURE_STRIDES = (4, 2, 1)
 MAX_SETTINGS_BYTES = 2**27
-# The prefix of each algorithm's weights, its name, and the module of its stock policies.
-ALGORITHMS = {
-    "q_net": ("DQN", "stable_baselines3.dqn.policies"),
-    "quantile_net": ("QRDQN", "sb3_contrib.qrdqn.policies"),
-}
-STOCK_EXTRACTOR = r"<class 'stable_baselines3\.common\.torch_layers\.(NatureCNN|FlattenExtractor)'>"
+STOCK_EXTRACTOR = rf"<class 'stable_baselines3\.common\.torch_layers\.({'|'.join(EXTRACTORS)})'>"
 STOCK_ACTIVATION = r"<class 'torch\.nn\.modules\.\w+\.(\w+)'>"
+# A zip does not name its algorithm, so the hint for a policy that is not stock goes by its weights.
+TELLING_WEIGHTS = {
+    "q_net.": "DQN",
+    "quantile_net.": "QRDQN",
+    "action_net.": "PPO",
+    "actor_target.": "TD3",
+    "actor.latent_pi.": "SAC",
+}
 
 
 def is_model(archive: ZipFile) -> bool:
     return {"data", "policy.pth"} <= set(archive.namelist())
 
 
-def read_zip(archive: ZipFile, layout: Layout, name: str) -> nn.Module:
-    """A network from observations in `layout` to action values."""
+def read_zip(archive: ZipFile, training: Training, task: TaskSpaces, name: str) -> Agent:
+    """The model's deterministic policy, behind its normaliser."""
     data = json.loads(_unpacked(archive, "data", name, MAX_SETTINGS_BYTES))
-    file = BytesIO(_unpacked(archive, "policy.pth", name, limits.MAX_BYTES))
-    weights = _read_weights(file, name)
-    prefix = next((key for key in ALGORITHMS if any(w.startswith(key) for w in weights)), None)
-    if prefix is None:
-        raise InputError(
-            f"{name} holds no Stable-Baselines3 DQN; other algorithms have no Q-values"
-        )
-    algorithm, stock = ALGORITHMS[prefix]
-    weights = {
-        key: each for key, each in weights.items() if not key.startswith(f"{prefix}_target.")
-    }
-    settings = data.get("policy_kwargs", {})
+    weights = _read_weights(BytesIO(_unpacked(archive, "policy.pth", name, limits.MAX_BYTES)), name)
+    if any(key.startswith("lstm_actor.") for key in weights):
+        raise InputError(f"{name} is recurrent, and an agent must act on one observation")
     try:
-        if (module := data["policy_class"].get("__module__")) != stock:
-            raise _NotStock(f"a policy class of its own, from {module}")
-        inputs = _inputs(data["observation_space"], settings, layout, name)
-        layers = _extractor(weights, f"{prefix}.features_extractor", settings)
-        layers += _dense(weights, f"{prefix}.{prefix}", settings, int(data["action_space"]["n"]))
-        if weights:
-            raise _NotStock(f"weights that the stock policy lacks, such as {next(iter(weights))}")
-    except _NotStock as what:
+        policy = _stock_policy(data, weights)
+        network = rebuild(policy, task, training.statistics, name)
+        check_actions(policy.action_space, task.actions, name)
+    except NotStock as what:
         raise InputError(
-            f"{name} has {what}; give q as module:callable, a function that returns "
-            f"{algorithm}.load({name!r})"
+            f"{name} has {what}; give it as module:callable, a function that returns "
+            f"{_loading(data, weights, training, name)}"
         ) from None
-    return nn.Sequential(*inputs, *layers)
+    except MissingWrapperError as error:
+        if not training.wrappers:
+            raise
+        raise InputError(f"{error}. Its config.yml names {', '.join(training.wrappers)}") from None
+    agent = checked_agent(network, task, policy.gives_values, name)
+    agent.wrappers = training.wrappers
+    return agent
 
 
-class _NotStock(Exception):
-    """Names the part of a policy that only Stable-Baselines3 itself can build."""
+def _stock_policy(data: dict[str, Any], weights: dict[str, Tensor]) -> StockPolicy:
+    settings = data.get("policy_kwargs") or {}
+    if (module := data["policy_class"].get("__module__")) not in ALGORITHMS:
+        raise NotStock(f"a policy class of its own, from {module}")
+    extractor = settings.get("features_extractor_class")
+    if extractor and not re.fullmatch(STOCK_EXTRACTOR, extractor):
+        raise NotStock(f"its own features extractor, {extractor}")
+    activation = None
+    if kind := settings.get("activation_fn"):
+        if not (match := re.fullmatch(STOCK_ACTIVATION, kind)):
+            raise NotStock(f"its own activation, {kind}")
+        activation = getattr(nn, match[1])
+    observations, actions = (
+        to_space(read_pickle(b64decode(data[key][":serialized:"])))
+        for key in ("observation_space", "action_space")
+    )
+    return StockPolicy(
+        ALGORITHMS[module],
+        weights,
+        observations,
+        actions,
+        activation,
+        normalize_images=settings.get("normalize_images", True),
+        squash_output=settings.get("squash_output", False),
+        clip_mean=float(settings.get("clip_mean", 2)),
+    )
+
+
+def _loading(
+    data: dict[str, Any], weights: dict[str, Tensor], training: Training, name: str
+) -> str:
+    """The Python that loads the model in its own library."""
+    guesses = (each for start, each in TELLING_WEIGHTS.items() if _has(weights, start))
+    module = data["policy_class"].get("__module__")
+    algorithm = ALGORITHMS.get(module) or next(guesses, "ALGORITHM")
+    if not training.statistics:
+        return f"{algorithm}.load({name!r})"
+    normaliser = f"VecNormalize.load({training.statistics.name!r}, make_vec_env(ENV))"
+    return f"{algorithm}.load({name!r}, env={normaliser})"
+
+
+def _has(weights: dict[str, Tensor], start: str) -> bool:
+    return any(key.startswith(start) for key in weights)
 
 
 def _unpacked(archive: ZipFile, entry: str, name: str, limit: int) -> bytes:
@@ -84,73 +131,3 @@ def _read_weights(file: BytesIO, name: str) -> dict[str, Tensor]:
     weights = torch.load(file, "cpu", weights_only=True)
     limits.check_tensors(weights.values(), name)
     return weights
-
-
-def _inputs(
-    space: dict[str, Any], settings: dict[str, Any], layout: Layout, name: str
-) -> list[nn.Module]:
-    if "spaces" in space:
-        raise _NotStock("Dict observations")
-    if "low" not in space:
-        if not layout.flattened:
-            raise wrong_observations(name, f"in a {space[':type:']}", f"a Box {layout.raw_shape}")
-        return []
-    shape = tuple(space["_shape" if "_shape" in space else "shape"])
-    inputs = channels_first(layout, shape, name)
-    # Stable-Baselines3 scales only what it takes for an image: three axes of bytes from 0 to 255.
-    bounds = [set(re.findall(r"\d+", space.get(f"{k}_repr", space[k]))) for k in ("low", "high")]
-    is_image = len(shape) == 3 and space["dtype"] == "uint8" and bounds == [{"0"}, {"255"}]
-    if is_image and layout.pixel_range != (0, 255):
-        raise wrong_observations(name, "from 0 to 255", f"the range {layout.pixel_range}")
-    if is_image and settings.get("normalize_images", True):
-        inputs.append(Standardise(0, 255))
-    return inputs
-
-
-def _extractor(weights: dict[str, Tensor], key: str, settings: dict[str, Any]) -> list[nn.Module]:
-    kind = settings.get("features_extractor_class")
-    if kind and not re.fullmatch(STOCK_EXTRACTOR, kind):
-        raise _NotStock(f"its own features extractor, {kind}")
-    if f"{key}.cnn.0.weight" not in weights:
-        return [nn.Flatten()]
-    layers: list[nn.Module] = []
-    for place, stride in enumerate(NATURE_STRIDES):
-        layers += [_take_layer(weights, f"{key}.cnn.{2 * place}", stride), nn.ReLU()]
-    return [*layers, nn.Flatten(), _take_layer(weights, f"{key}.linear.0"), nn.ReLU()]
-
-
-def _dense(
-    weights: dict[str, Tensor], key: str, settings: dict[str, Any], actions: int
-) -> list[nn.Module]:
-    activation: Any = nn.ReLU
-    if kind := settings.get("activation_fn"):
-        if not (match := re.fullmatch(STOCK_ACTIVATION, kind)):
-            raise _NotStock(f"its own activation, {kind}")
-        activation = getattr(nn, match[1])
-    layers = [_take_layer(weights, f"{key}.0")]
-    while f"{key}.{len(layers) + 1}.weight" in weights:
-        between = activation()
-        own = {part: weights.pop(f"{key}.{len(layers)}.{part}") for part in between.state_dict()}
-        between.load_state_dict(own)
-        layers += [between, _take_layer(weights, f"{key}.{len(layers) + 1}")]
-    if key.startswith("quantile_net"):
-        # An action's value is the mean of its quantiles, and so itself a linear layer.
-        means = {
-            k: v.unflatten(0, (-1, actions)).mean(0) for k, v in layers[-1].state_dict().items()
-        }
-        layers[-1] = _layer(**means)
-    return layers
-
-
-def _take_layer(weights: dict[str, Tensor], key: str, stride: int = 1) -> nn.Module:
-    return _layer(weights.pop(f"{key}.weight"), weights.pop(f"{key}.bias"), stride)
-
-
-def _layer(weight: Tensor, bias: Tensor, stride: int = 1) -> nn.Module:
-    outputs, inputs, *kernel = weight.shape
-    with torch.device("meta"):
-        layer = (
-            nn.Conv2d(inputs, outputs, kernel[0], stride) if kernel else nn.Linear(inputs, outputs)
-        )
-    layer.load_state_dict({"weight": weight, "bias": bias}, assign=True)
-    return layer
