@@ -5,9 +5,11 @@ from scipy import stats
 
 import raytransfer as rt
 from raytransfer.analysis import aggregates
+from raytransfer.analysis.comparison import compare_points
+from raytransfer.analysis.findings import score_table, verdict
 from raytransfer.analysis.metrics import Curve, transfer_metrics
 from raytransfer.analysis.overview_figures import _targets
-from raytransfer.analysis.statistics import Estimate
+from raytransfer.analysis.statistics import Estimate, gain_ratio
 from raytransfer.analysis.verdict import Baselines
 from raytransfer.runs.claims import claim
 
@@ -21,6 +23,37 @@ def test_transfer_metrics_of_a_worked_example():
     expected |= {"steps_with_source": 110, "steps_without": np.nan}
     assert transfer_metrics(own, plain, 100) == pytest.approx(expected, nan_ok=True)
     assert transfer_metrics(own, plain, 100, threshold=4)["steps_without"] == 20
+
+
+def test_the_gain_ratio_needs_an_unchanged_agent_that_beats_random_play():
+    random = [9, 10, 11]
+    assert gain_ratio([39, 40, 41], [19, 20, 21], random).mean == 3
+    assert gain_ratio([19, 20, 22], [19, 20, 22], random) == pytest.approx((1, 1, 1))
+    assert gain_ratio([39, 40, 41], [9, 12, 15], random) is None
+    assert Baselines(random).results([39, 40, 41])["gain_ratio"] is None
+
+
+def test_the_interval_of_the_gain_ratio_covers_the_truth_when_starts_matter():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(400):
+        own, unchanged = rng.normal([[25], [15]], 0.5, (2, 8)) + rng.normal(0, 3, 8)
+        _, low, high = gain_ratio(own, unchanged, rng.normal(-5, 1, 8))
+        covered.append(low < 1.5 < high)
+    assert 0.92 <= np.mean(covered) <= 0.99
+
+
+def test_the_gain_ratio_reaches_the_verdict_and_a_sweeps_table():
+    returns = {"score": [39, 40, 41], "no_transfer_score": [19, 20, 21], "random_score": [10] * 3}
+    summary = {"experiment": "transfer", "finished": True, "target_steps": 9, "action_map": None}
+    for name, values in (returns | {"source_score": [70] * 3}).items():
+        summary |= {name: np.mean(values), f"{name}_returns": values}
+    summary |= Baselines.from_summary(summary).results(returns["score"])
+    assert verdict(summary)[1].startswith("Its gain over random play is 3.00 [2.")
+    trials = [summary | {"label": "a"}, summary | {"label": "a", "gain": 22, "gain_ratio": 4}]
+    points = compare_points([*trials, summary | {"label": "b", "gain_ratio": None}])
+    table = score_table({"points": points})
+    assert [text[:5] for text in table["Gain over the unchanged agent"]] == ["+21.0", "+20.0"]
+    assert [text[:4] for text in table["Gain ratio"]] == ["3.50", ""]
 
 
 def test_the_interquartile_mean_drops_a_quarter_at_each_end():

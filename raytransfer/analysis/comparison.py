@@ -11,6 +11,7 @@ from raytransfer.analysis.statistics import mean_interval
 
 WITHOUT_TRANSFER = ("greedy", "epsilon_greedy")
 MOST_POINTS = 30
+GAINS = ("gain", "gain_ratio")
 SETTING = ["method", "explore_prob"]
 
 
@@ -49,15 +50,23 @@ def compare_points(trials: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     points = []
     for label, group in ranked[:MOST_POINTS]:
         first = group[0]
-        own = [first["score"], first.get("score_low"), first.get("score_high")]
-        score = mean_interval([trial["score"] for trial in group]) if len(group) > 1 else own
-        points.append({"label": label, "seeds": len(group), "score": list(score)})
+        points.append({"label": label, "seeds": len(group), "score": _over_seeds(group, "score")})
+        # Without an unchanged agent, a trial's gain is over random play.
+        for name in GAINS if "no_transfer_score" in first else ():
+            if all(trial.get(name) is not None for trial in group):
+                points[-1][name] = _over_seeds(group, name)
         if "goal" in first:
             points[-1] |= {
                 "goal": first["goal"],
                 "steps_to_goal": [t.get("steps_to_goal") for t in group],
             }
     return points
+
+
+def _over_seeds(trials: Sequence[Mapping[str, Any]], name: str) -> list[float | None]:
+    if len(trials) > 1:
+        return list(mean_interval([trial[name] for trial in trials]))
+    return [trials[0][name], trials[0].get(f"{name}_low"), trials[0].get(f"{name}_high")]
 
 
 def _estimate(values: pd.Series) -> list[float | None]:

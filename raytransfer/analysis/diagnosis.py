@@ -17,6 +17,9 @@ def transfer_findings(summary: Summary) -> list[str]:
         lines.append(_failure(summary))
     elif summary.get("changes") and summary["verdict"] == "helped":
         lines.append(f"What changed: {'; '.join(summary['changes'])}.")
+    if summary.get("gain_ratio") is not None and summary["gain"]:
+        ratio = Estimate(summary["gain_ratio"], *summary["gain_ratio_interval"])
+        lines.append(f"Its gain over random play is {ratio:.2f} times the unchanged agent's.")
     if summary.get("recovered") is not None:
         recovered = Estimate(summary["recovered"], *summary["recovered_interval"])
         lines.append(

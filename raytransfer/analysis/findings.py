@@ -28,6 +28,7 @@ SCORES = {
         "reference_score": "The same, in the target's units",
     },
 }
+GAIN_COLUMNS = {"gain": ("Gain over the unchanged agent", ""), "gain_ratio": ("Gain ratio", ".2f")}
 
 
 def scores(summary: Mapping[str, Any]) -> dict[str, Estimate]:
@@ -41,6 +42,18 @@ def scores(summary: Mapping[str, Any]) -> dict[str, Estimate]:
         for key, label in SCORES[summary["experiment"]].items()
         if key in summary
     }
+
+
+def score_table(summary: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Columns of text: `scores`, and each sweep point's gains over the unchanged agent."""
+    estimates, points = scores(summary), summary.get("points", [])
+    columns = {"Policy": list(estimates), "Mean return": list(map(str, estimates.values()))}
+    for key, (heading, style) in GAIN_COLUMNS.items():
+        if any(key in point for point in points):
+            columns[heading] = [
+                format(Estimate(*point[key]), style) if key in point else "" for point in points
+            ]
+    return columns
 
 
 def title(config: Mapping[str, Any], summary: Mapping[str, Any]) -> str:

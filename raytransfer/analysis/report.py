@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader
 from raytransfer.analysis.animation import episode_gif
 from raytransfer.analysis.diagnosis_figures import diagnosis_figures
 from raytransfer.analysis.figures import figures
-from raytransfer.analysis.findings import scores, title, verdict
+from raytransfer.analysis.findings import score_table, scores, title, verdict
 from raytransfer.analysis.overview import Overview
 from raytransfer.analysis.overview_figures import overview_figures
 from raytransfer.analysis.style import SETTINGS, Drawn
@@ -67,8 +67,7 @@ def _section(run: RunFolder, name: str, files: ReportFiles, prefix: str) -> Part
             f"{prefix}scores",
             pd.DataFrame(rows, columns=["policy", "mean", "low", "high"]),
         )
-        texts = {"Policy": estimates.keys(), "Mean return": map(str, estimates.values())}
-        tables["Scores"] = pd.DataFrame({key: list(column) for key, column in texts.items()})
+        tables["Scores"] = pd.DataFrame(score_table(summary))
     if "ranking" in summary:
         files.add_table(f"{prefix}ranking", ranking := pd.DataFrame(summary["ranking"]))
         tables["The sources, best first"] = _readable(ranking)

@@ -74,15 +74,34 @@ def recovered(own: Returns, source: Returns, random: Returns) -> Estimate | None
 
     None if the source is not clearly above random play, which leaves nothing to recover.
     """
-    if min(map(len, (own, source, random))) < 2:
+    return _ratio_of_gains(own, source, random, are_paired=False)
+
+
+def gain_ratio(own: Returns, unchanged: Returns, random: Returns) -> Estimate | None:
+    """(own - random) / (unchanged - random), where `own` and `unchanged` had the same starts.
+
+    None if the unchanged agent is not clearly above random play.
+    """
+    return _ratio_of_gains(own, unchanged, random, are_paired=True)
+
+
+def _ratio_of_gains(
+    own: Returns, other: Returns, random: Returns, are_paired: bool
+) -> Estimate | None:
+    if min(map(len, (own, other, random))) < 2:
         return None
-    gain, gap = (float(np.mean(each) - np.mean(random)) for each in (own, source))
-    own_margin, source_margin, random_margin = map(interval_margin, (own, source, random))
-    if gap <= source_margin + random_margin:
+    gain, gap = (float(np.mean(each) - np.mean(random)) for each in (own, other))
+    own_margin, other_margin, random_margin = map(interval_margin, (own, other, random))
+    if gap <= other_margin + random_margin:
         return None
+    # The covariance of the two means, on the scale of the squared margins.
+    shared = 0.0
+    if are_paired:
+        apart = interval_margin(np.subtract(own, other))
+        shared = (own_margin**2 + other_margin**2 - apart**2) / 2
     # The ends are the ratios r at which gain - r * gap is just within its own margin of zero.
-    a = gap**2 - source_margin**2 - random_margin**2
-    b = gain * gap - random_margin**2
+    a = gap**2 - other_margin**2 - random_margin**2
+    b = gain * gap - shared - random_margin**2
     c = gain**2 - own_margin**2 - random_margin**2
     half_width = np.sqrt(max(b**2 - a * c, 0))
     return Estimate(gain / gap, float((b - half_width) / a), float((b + half_width) / a))

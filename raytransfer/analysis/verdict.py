@@ -5,7 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from raytransfer.analysis.statistics import Returns, gain_in_errors, paired_gain, recovered
+from raytransfer.analysis.statistics import (
+    Returns,
+    gain_in_errors,
+    gain_ratio,
+    paired_gain,
+    recovered,
+)
 
 RESEMBLES_FROM = 0.45
 # With no play to confirm it. Different games with a ball and a paddle come near this.
@@ -38,7 +44,7 @@ class Baselines:
     source: Returns | None = None
     """The agent's on its own task, in the target's units. None if the rewards are unrelated."""
     constant: Returns | None = None
-    """Of the best single action. None if it was not tried, or is all that the agent does."""
+    """Of the best constant action. None if it was not tried, or is all that the agent does."""
     settings: VerdictSettings = VerdictSettings()
 
     def gap(self, own: Returns) -> float:
@@ -79,15 +85,18 @@ class Baselines:
         return {"verdict": verdict, "matched": matched}
 
     def results(self, own: Returns) -> dict[str, Any]:
-        """The verdict, `gain` and `recovered`, for episodes from the baselines' starts."""
-        gain = paired_gain(own, self.unchanged or self.random)
-        share = recovered(own, self.source, self.random) if self.source else None
-        return self.verdict(own) | {
-            "gain": gain.mean,
-            "gain_interval": [gain.low, gain.high],
-            "recovered": share and share.mean,
-            "recovered_interval": share and [share.low, share.high],
+        """The verdict and the estimates of gain, for episodes from the baselines' starts."""
+        unchanged, source, random = self.unchanged, self.source, self.random
+        estimates = {
+            "gain": paired_gain(own, unchanged or random),
+            "gain_ratio": gain_ratio(own, unchanged, random) if unchanged else None,
+            "recovered": recovered(own, source, random) if source else None,
         }
+        results = self.verdict(own)
+        for name, estimate in estimates.items():
+            results[name] = estimate and estimate.mean
+            results[f"{name}_interval"] = estimate and [estimate.low, estimate.high]
+        return results
 
     @classmethod
     def from_summary(cls, summary: dict[str, Any]) -> "Baselines":

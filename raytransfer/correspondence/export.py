@@ -21,16 +21,42 @@ SUFFIXES = (".onnx", ".pt2")
 
 
 class RawPolicy(nn.Module):
-    """From a tensor for each part of the observation space, to actions and their values."""
+    """From a tensor for each part of the observation space, to actions.
+
+    Discrete actions are followed by their values.
+    """
 
     def __init__(self, adapted: AdaptedAgent) -> None:
         super().__init__()
+        adapted.check_stateless("export")
         self.spaces = adapted.spaces
         self.network = adapted.pair.for_export().adapted(deepcopy(adapted.agent))
+        if isinstance(self.spaces.actions, gym.spaces.Box):
+            self.to_env = _IntoBox(self.spaces.actions)
 
-    def forward(self, *observations: Tensor) -> tuple[Tensor, Tensor]:
-        values = self.network(_states(self.spaces, observations))
-        return values.argmax(dim=1) + int(self.spaces.actions.start), values
+    def forward(self, *observations: Tensor) -> tuple[Tensor, ...]:
+        outputs, space = self.network(_states(self.spaces, observations)), self.spaces.actions
+        if isinstance(space, gym.spaces.Box):
+            return (self.to_env(outputs),)
+        return outputs.argmax(dim=1) + int(space.start), outputs
+
+
+class _IntoBox(nn.Module):
+    """`actions.to_env` for a Box, in operations that can be exported."""
+
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, space: gym.spaces.Box) -> None:
+        super().__init__()
+        self.register_buffer("low", torch.tensor(space.low))
+        self.register_buffer("high", torch.tensor(space.high))
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        actions = outputs.reshape(-1, *self.low.shape)
+        if not self.low.is_floating_point():
+            return actions.round().clamp(self.low.float(), self.high.float()).to(self.low.dtype)
+        return actions.to(self.low.dtype).clamp(self.low, self.high)
 
 
 def exported(policy: nn.Module, space: gym.Space, file: str) -> bytes:
@@ -65,12 +91,11 @@ def _as_onnx(program: torch.export.ExportedProgram, inputs: int) -> bytes:
     except ImportError:
         raise InputError("ONNX needs `pip install onnx onnxscript`; .pt2 needs nothing") from None
     names = ["observations"] if inputs == 1 else [f"observations_{n}" for n in range(inputs)]
+    outputs = ["actions", "values"][: len(program.graph_signature.user_outputs)]
     # It lists every torchvision operator that it cannot find.
     logging.getLogger("torch.onnx._internal.exporter._registration").setLevel(logging.ERROR)
     with redirect_stdout(StringIO()):
-        converted = torch.onnx.export(
-            program, input_names=names, output_names=["actions", "values"]
-        )
+        converted = torch.onnx.export(program, input_names=names, output_names=outputs)
     assert converted
     model = converted.model_proto
     for node in model.graph.node:

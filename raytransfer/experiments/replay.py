@@ -25,6 +25,7 @@ from raytransfer.hardware import keep_freed_memory, torch_threads
 from raytransfer.runs.folder import RunFolder
 from raytransfer.runs.storage import write_atomically
 from raytransfer.sources.library import find_source
+from raytransfer.tasks.actions import action_size, is_continuous
 from raytransfer.tasks.given import EnvLike, as_env, as_task
 from raytransfer.tasks.observations import Layout, TaskSpaces
 from raytransfer.tasks.rollouts import play
@@ -52,6 +53,7 @@ class Replay:
             raise InputError(f"{folder.path} has not saved a policy yet")
 
     def policy(self) -> Callable[[Any], np.ndarray]:
+        self.adapted.check_values()
         return self.adapted.values
 
     def act(self, observations: Any) -> np.ndarray:
@@ -77,6 +79,9 @@ class Replay:
         with torch_threads(1), ExitStack() as stack:
             layout = adapted.spaces.layout
             task = stack.enter_context(as_task(env, layout)) if env else played_task(folder)
+            own = adapted.spaces.actions
+            if (task.continuous, task.actions) != (is_continuous(own), action_size(own)):
+                raise InputError(f"the policy has actions {own}, and {task} {task.action_space}")
             if gif:
                 from raytransfer.analysis.animation import episode_gif
 

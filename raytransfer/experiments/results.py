@@ -38,7 +38,10 @@ class Run(RunFolder):
         return self._replay().act(observations)
 
     def policy(self) -> Callable[[Any], np.ndarray]:
-        """A function from a batch of raw observations to action values, (batch, actions)."""
+        """A function from a batch of raw observations to action values, (batch, actions).
+
+        Only Discrete actions have them; for a Box, use `act`.
+        """
         return self._replay().policy()
 
     def wrap(self, env: "EnvLike") -> "gym.Env":
@@ -54,7 +57,8 @@ class Run(RunFolder):
 
         Args:
             file: Its name ends in `.onnx`, or `.pt2` for `torch.export.load`. Either takes a batch
-                of raw observations, and gives the actions and then their values.
+                of raw observations, and gives the actions and then, if they are Discrete, their
+                values.
         """
         from raytransfer.correspondence.export import exported
 

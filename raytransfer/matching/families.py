@@ -39,4 +39,9 @@ def members(family: Family, seed: int, role: str) -> list[Task]:
         chosen |= {key: values[index] for key, values in drawn.items()}
         configs.append(TaskConfig(env=family.env, env_kwargs=family.env_kwargs | chosen))
     first = Task(configs[0])
+    if first.continuous:
+        raise InputError(
+            f"{first} has actions {first.action_space}, and match learns values of Discrete ones; "
+            "use `experiment: transfer` for a Box"
+        )
     return [first.sibling(config) for config in configs]

@@ -17,7 +17,7 @@ from raytransfer.experiments.scores import await_returns, begin_scoring, score_e
 from raytransfer.experiments.transfer.artifacts import baselines
 from raytransfer.sources.source import Source
 
-# An agent that takes one action this often is not asked to beat a constant action.
+# An agent that takes one Discrete action this often is not asked to beat a constant action.
 NEARLY_CONSTANT = 0.95
 
 
@@ -90,8 +90,10 @@ class Scoring:
             played = {
                 name: list(map(float, wait()["returns"])) for name, wait in self._waits.items()
             }
-        actions = self._source.agent_memory.actions
-        if np.bincount(actions).max() >= NEARLY_CONSTANT * len(actions):
+        memory = self._source.agent_memory
+        if not memory.continuous and np.bincount(memory.actions).max() >= NEARLY_CONSTANT * len(
+            memory
+        ):
             del played["constant_score"]
         return played
 
