@@ -24,7 +24,6 @@ from raytransfer.distributed.internals import in_worker
 from raytransfer.distributed.rllib_parts import Fragment, MemoryRunner, QLearner, QModule
 from raytransfer.distributed.runtime import has_gpu
 from raytransfer.distributed.storage import RETRIES
-from raytransfer.distributed.sweep import stored
 from raytransfer.errors import DivergedError
 from raytransfer.hardware import keep_freed_memory
 from raytransfer.tasks.environments import Task
@@ -236,8 +235,7 @@ def build_dqn(
     The network begins as `start`, if given. `random_memory` calibrates a QNetwork's normaliser.
     """
     is_local = in_worker() and settings.runners == 1
-    # Ray cannot restart a runner whose own arguments are as large as a network.
-    model = {"augmentation": settings.augmentation, "start": start and stored(start)}
+    model = {"augmentation": settings.augmentation, "start": start}
     use_gpu = settings.device != "cpu" and has_gpu()
     rate = settings.learning_rate
     config = (

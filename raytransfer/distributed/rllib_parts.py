@@ -2,6 +2,7 @@
 
 import traceback
 from contextlib import ExitStack
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -44,8 +45,7 @@ class QModule(TorchRLModule, QNetAPI, TargetNetworkAPI):
 
     def setup(self) -> None:
         shape, actions = self.observation_space.shape, int(self.action_space.n)
-        get_start = self.model_config["start"]
-        self.network: Trainable = get_start() if get_start else QNetwork(shape, actions)
+        self.network: Trainable = deepcopy(self.model_config["start"]) or QNetwork(shape, actions)
         self.augment = Augmenter(self.model_config["augmentation"] * self.network.pixels)
 
     def make_target_networks(self) -> None:
