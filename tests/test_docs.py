@@ -83,3 +83,18 @@ def test_a_reader_can_follow_the_page(name, tmp_path):
         for call in calls:
             result = subprocess.run(call, cwd=tmp_path, capture_output=True, text=True)
             assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "algorithm", ["PPO", pytest.param("SAC", marks=pytest.mark.skip(reason="needs Box actions"))]
+)
+def test_an_agent_trains_on_in_stable_baselines(algorithm, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = ROOT / "docs/sb3.md"
+    (example,) = (text for _, text in blocks(page, "python") if f"import {algorithm}" in text)
+    exec(example, names := {})
+    if algorithm == "PPO":
+        assert names["after"] > 0.7 * names["result"].summary["score"] > 70
+    else:
+        assert names["model"].replay_buffer.size() == 1200
