@@ -56,3 +56,12 @@ def local_cautious():
         pass
 
     return Local()
+
+
+def damping(observations):
+    """Pendulum's torque against its angular velocity, as a flat batch of float64."""
+    return -0.3 * observations[:, 2].astype(float)
+
+
+def make_damping():
+    return lambda observations: damping(observations).tolist()

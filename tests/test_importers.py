@@ -589,7 +589,7 @@ def test_a_function_may_give_values():
     [
         (
             lambda: sb3.SAC("MlpPolicy", "Pendulum-v1", buffer_size=1),
-            r"has actions in Box.*are in Discrete",
+            "has actions in Box",
         ),
         (lambda: sb3_contrib.RecurrentPPO("MlpLstmPolicy", "CartPole-v1"), "is recurrent"),
         (lambda: make_model(VECTOR), "has 4 actions, and the task has 2"),

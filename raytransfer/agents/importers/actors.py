@@ -16,7 +16,7 @@ from torch.distributions import Distribution
 from torch.overrides import TorchFunctionMode
 
 from raytransfer.agents.importers.copies import frozen_copy, is_close, is_same_function
-from raytransfer.agents.importers.layers import Rescale, rescaling
+from raytransfer.agents.importers.layers import Rescale
 from raytransfer.errors import InputError
 from raytransfer.tasks.actions import ActionSpace
 
@@ -102,7 +102,8 @@ class _Stopping(nn.Module):
         super().__init__()
         self.head = head
 
-    def forward(self, *inputs: Tensor) -> Tensor:
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        # Not `forward`: torch.export loses its place when an exception leaves that.
         raise _Answer(self.head(*inputs))
 
 
@@ -128,7 +129,8 @@ def _squashings(module: Any, space: Any) -> Iterator[list[nn.Module]]:
     """The usual ways from a mean to an action, the likeliest first."""
     if hasattr(module, "action_scale"):
         yield [nn.Tanh(), Rescale(module.action_scale, getattr(module, "action_bias", 0))]
-    yield [nn.Tanh(), *rescaling(space)]
+    if space.is_bounded():
+        yield [nn.Tanh(), Rescale((space.high - space.low) / 2, (space.high + space.low) / 2)]
     yield [nn.Tanh()]
 
 
@@ -157,7 +159,7 @@ def _joined(network: nn.Module, layers: list[nn.Module]) -> nn.Module:
 
 
 def _has_forward(module: nn.Module) -> bool:
-    return type(module).forward is not nn.Module.forward
+    return getattr(getattr(module, "forward", None), "__func__", None) is not nn.Module.forward
 
 
 def _attempt(function: Callable[[Tensor], Any], inputs: Tensor) -> Any:

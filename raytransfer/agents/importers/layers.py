@@ -79,11 +79,16 @@ class Rescale(nn.Module):
         return torch.addcmul(self.shift, actions, self.scale)
 
 
+class Unsquash(Rescale):
+    """From between -1 and 1. It rounds as Stable-Baselines3 does, so episodes are the same too."""
+
+    def forward(self, actions: Tensor) -> Tensor:
+        return (actions + 1) * self.scale + self.shift
+
+
 def rescaling(box: spaces.Box) -> list[nn.Module]:
     """Layers that stretch flat actions from between -1 and 1 to the bounds of `box`, if any."""
-    if not box.is_bounded() or ((box.low == -1).all() and (box.high == 1).all()):
-        return []
-    return [Rescale(box.high / 2 - box.low / 2, box.high / 2 + box.low / 2)]
+    return [Unsquash((box.high - box.low) / 2, box.low)] if box.is_bounded() else []
 
 
 def layer_of(weight: Tensor, bias: Tensor, stride: int = 1) -> nn.Module:

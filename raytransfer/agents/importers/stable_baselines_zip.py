@@ -106,6 +106,8 @@ def _loading(
     guesses = (each for start, each in TELLING_WEIGHTS.items() if _has(weights, start))
     module = data["policy_class"].get("__module__")
     algorithm = ALGORITHMS.get(module) or next(guesses, "ALGORITHM")
+    if module not in ALGORITHMS and str(module).startswith("sb3_contrib."):
+        algorithm = "ALGORITHM"
     if not training.statistics:
         return f"{algorithm}.load({name!r})"
     normaliser = f"VecNormalize.load({training.statistics.name!r}, make_vec_env(ENV))"

@@ -31,7 +31,7 @@ class Training:
 
 def find_zip(folder: Place) -> Place | None:
     """The model in a folder. Of several, the zoo's final one is named as its subfolder is."""
-    zips = _zips(folder)
+    zips = [each for each in _entries(folder) if each.name.endswith(".zip")]
     final = [each for each in zips if _own_folder(each).exists()]
     if len(final or zips) > 1:
         names = ", ".join(each.name for each in zips)
@@ -44,8 +44,7 @@ def companions(model: Place) -> dict[str, Place]:
     folders = [_own_folder(model), model.parent]
     if not folders[0].exists() and re.fullmatch(r"best_model\.zip|rl_model_.*", model.name):
         # The zoo's best model and checkpoints share the subfolder of its final one.
-        entries = sorted(model.parent.iterdir(), key=str)
-        folders += [each for each in entries if (each / "config.yml").is_file()]
+        folders += [each for each in _entries(model.parent) if (each / "config.yml").is_file()]
     normalisers = [folder / name for folder in folders for name in NORMALISERS]
     if match := re.fullmatch(CHECKPOINT[0], model.name):
         normalisers.insert(0, model.parent / match.expand(CHECKPOINT[1]))
@@ -76,8 +75,8 @@ def read_training(model: Place, name: str) -> Training:
     return Training(statistics, tuple(wrappers))
 
 
-def _zips(folder: Place) -> list[Place]:
-    return sorted((each for each in folder.iterdir() if each.name.endswith(".zip")), key=str)
+def _entries(folder: Place) -> list[Place]:
+    return [folder / name for name in sorted(each.name for each in folder.iterdir())]
 
 
 def _own_folder(model: Place) -> Place:
