@@ -21,6 +21,8 @@ from raytransfer.tasks.rollouts import collect
 
 NAMES = ("observations", "actions", "next_observations", "rewards", "terminated", "truncated")
 ENVS = ["CartPole-v1", "MountainCar-v0", "FrozenLake-v1", "Blackjack-v1", "toys:Catch-v0"]
+# Box actions: one actuator with timeouts, and three with terminations.
+ENVS += ["Pendulum-v1", "Hopper-v5"]
 task_of = cache(make_task)
 
 
@@ -34,7 +36,10 @@ def played(env, mode="NextStep", count=3, steps=450):
 
     seen, rows, rng = batch(envs.reset(seed=0)[0]), [], np.random.default_rng(0)
     for _ in range(steps):
-        actions = rng.integers(envs.single_action_space.n, size=count)
+        if isinstance(space := envs.action_space, gym.spaces.Box):
+            actions = rng.uniform(space.low, space.high).astype(np.float32)
+        else:
+            actions = rng.integers(envs.single_action_space.n, size=count)
         after, *outcome, _ = envs.step(actions)
         rows.append((seen, actions, seen := batch(after), *outcome))
     arrays = dict(zip(NAMES, map(np.stack, zip(*rows, strict=True)), strict=True))
@@ -115,7 +120,7 @@ def test_a_clean_recording_keeps_its_rows(read, env):
     for ours, theirs in (("states", "observations"), ("next_states", "next_observations")):
         np.testing.assert_equal(found[ours], states_of(arrays[theirs], env))
     for name in ("actions", "rewards", "terminated"):
-        np.testing.assert_equal(found[name], arrays[name])
+        np.testing.assert_equal(found[name], arrays[name].astype(found[name].dtype))
     last = arrays["terminated"] | arrays["truncated"]
     last[played(env)[1].sum(axis=0).cumsum() - 1] = True
     np.testing.assert_equal(found["last"], last)
@@ -166,7 +171,9 @@ def test_shuffled_resets_that_look_like_steps_are_refused(read):
         read(shuffled(interleaved(played("Taxi-v3")[0])), "Taxi-v3")
 
 
-@pytest.mark.parametrize("env", ["CartPole-v1", "FrozenLake-v1", "Taxi-v3", "toys:Catch-v0"])
+@pytest.mark.parametrize(
+    "env", ["CartPole-v1", "FrozenLake-v1", "Taxi-v3", "toys:Catch-v0", "Hopper-v5"]
+)
 def test_a_reset_in_place_of_the_last_observation_is_no_transition(read, env):
     arrays = without(played(env, "SameStep", 8, 600)[0], "rewards")
     ended = arrays["terminated"] | arrays["truncated"]
@@ -206,6 +213,47 @@ def test_a_stable_baselines3_buffer_that_is_not_full(read, env, count):
         assert (len(memory), memory.terminated.sum()) == (480, terminations)
         assert buffer.dones.sum() <= memory.last.sum() <= buffer.dones.sum() + count
     assert read(without(arrays, "timeouts"), env).terminated.sum() == terminations
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_the_scaled_actions_of_a_stable_baselines3_buffer_get_their_units_back(read, count):
+    import stable_baselines3 as sb3
+    from stable_baselines3.common.env_util import make_vec_env
+
+    envs = make_vec_env(lambda: gym.make("Pendulum-v1"), count)
+    model = sb3.SAC("MlpPolicy", envs, buffer_size=9000, learning_starts=10**6, seed=0)
+    buffer = model.learn(480).replay_buffer
+    arrays = {name: getattr(buffer, name) for name in (*NAMES[:4], "dones", "timeouts")}
+    scaled = buffer.actions[: buffer.pos].swapaxes(0, 1).reshape(480, 1)
+    np.testing.assert_equal(read(arrays).actions, scaled)
+    for saved in (arrays, arrays | {"actions": 2 * buffer.actions}):
+        np.testing.assert_equal(read(saved, "Pendulum-v1").actions, 2 * scaled)
+
+
+@pytest.mark.parametrize("env", ["Pendulum-v1", "Hopper-v5"])
+def test_box_actions_are_recognised_without_an_env(read, tmp_path, env):
+    expected = read(clean(env), env).arrays()
+    for arrays in (clean(env), played(env)[0]):
+        for saved in (arrays, arrays | {"actions": arrays["actions"].squeeze()}):
+            np.testing.assert_equal(read(saved).arrays(), expected)
+    space = RecordedTask(TargetConfig(transitions=str(tmp_path / "steps.npz"))).action_space
+    np.testing.assert_allclose(space.high, task_of(env).action_space.high, rtol=0.02)
+
+
+def test_box_actions_are_clipped_unless_they_are_in_other_units(read):
+    arrays = clean("Hopper-v5")
+    actions = arrays["actions"]
+    found = read(arrays | {"actions": 2 * actions}, "Hopper-v5")
+    np.testing.assert_equal(found.actions, (2 * actions).clip(-1, 1))
+    for message, bad in {
+        "far outside": 100 * actions,
+        "each must be 3 numbers": actions[:, :2],
+        "has Discrete actions": (actions > 0).astype(int),
+        "actions in .* never change": 0 * actions,
+        "finite numbers": np.where(actions > 0.99, np.nan, actions),
+    }.items():
+        with pytest.raises(rt.InputError, match=message):
+            read(arrays | {"actions": bad}, "Hopper-v5")
 
 
 def test_a_buffer_that_has_wrapped_round_is_joined_at_its_seam(read):

@@ -11,11 +11,15 @@ from raytransfer.config.schema import TargetConfig
 from raytransfer.errors import InputError
 from raytransfer.runs.archives import open_archive
 from raytransfer.runs.storage import place
+from raytransfer.tasks.actions import checked_actions
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.memory import Memory
 from raytransfer.tasks.observations import Layout
+from raytransfer.tasks.recordings.actions import as_taken, missing_actions, recorded_action_space
 from raytransfer.tasks.recordings.columns import Columns
 from raytransfer.tasks.recordings.conversion import recorded_space
+from raytransfer.tasks.recordings.minari_dataset import MinariDataset
+from raytransfer.tasks.recordings.minari_files import is_minari, open_files
 from raytransfer.tasks.recordings.resets import refuse_unmarked_resets, resets_are_rows
 from raytransfer.tasks.recordings.steps import Steps, read_steps
 from raytransfer.tasks.recordings.trajectories import NONE, in_order, link
@@ -38,11 +42,13 @@ class RecordedTask(Task):
 
     def _spaces(self) -> tuple[gym.Space, gym.Space]:
         with _opened(self._file) as columns:
-            first = min(int(columns.actions.min()), 0)
-            count = int(columns.actions.max()) + 1 - first
-            if count > columns.rows:
-                raise _missing_actions(self._file, first, count)
-            return recorded_space(columns), gym.spaces.Discrete(count, start=first)
+            dataset = columns.dataset
+            observations = dataset.observation_space if dataset else None
+            actions = dataset.action_space if dataset else None
+            return (
+                recorded_space(columns) if observations is None else observations,
+                recorded_action_space(columns) if actions is None else actions,
+            )
 
     def _samples(self) -> np.ndarray:
         with _opened(self._file) as columns:
@@ -50,27 +56,22 @@ class RecordedTask(Task):
 
 
 def recorded_memory(file: str, task: Task) -> Memory:
-    """The steps in the .npz `file`, as if they had been played in `task` one episode at a time."""
-    with _opened(file) as columns:
+    """The steps in a .npz file or a Minari dataset, as if played in `task` episode by episode."""
+    with _opened(file, task) as columns:
         # Before unpacking any frames. An unfilled row's action is 0, whatever the task's are.
-        if not np.isin(np.arange(task.actions) + task.first_action, columns.actions).all():
-            raise _missing_actions(file, task.first_action, task.actions)
+        if not task.continuous:
+            _check_every_action(columns.actions, task, file)
         steps = read_steps(columns, task)
-    successors, envs = link(steps, columns)
-    is_unbroken = np.count_nonzero(successors == NONE) <= envs and not steps.ended.any()
-    if is_unbroken and not (task.layout.pixels or columns.marks_all_ends):
-        refuse_unmarked_resets(steps, file)
-    steps, kept = _without_resets(steps, successors)
-    memory = _memory(steps, *in_order(np.where(steps.ended, NONE, successors), kept, envs))
-    lacks_last_steps = not kept[steps.ended].all()
-    if lacks_last_steps and not np.isin(steps.actions, memory.actions).all():
-        raise InputError(
-            f"{file} has resets in place of its episodes' last observations, which leaves an "
-            'action with no step; record info["final_obs"] there'
-        )
-    actions = memory.actions.astype(np.int64) - task.first_action
-    if not np.array_equal(np.unique(actions), np.arange(task.actions)):
-        raise _missing_actions(file, task.first_action, task.actions)
+    if columns.dataset:
+        memory, lacks_last_steps = _memory(steps, np.arange(len(steps)), steps.ended), False
+    else:
+        memory, lacks_last_steps = _rebuilt(steps, columns, task)
+    if isinstance(space := task.action_space, gym.spaces.Box):
+        actions = as_taken(memory.actions, space, file, task.live and columns.is_replay_buffer)
+    else:
+        actions = memory.actions.astype(np.int64) - task.first_action
+        if not np.array_equal(np.unique(actions), np.arange(task.actions)):
+            raise missing_actions(file, task.first_action, task.actions)
     memory = replace(memory, actions=actions)
     if columns.has("dones") and not columns.marks_all_ends and task.live and not task.atari:
         return _without_timeouts(memory, task, lost_steps=1 if lacks_last_steps else 0)
@@ -78,13 +79,40 @@ def recorded_memory(file: str, task: Task) -> Memory:
 
 
 @contextmanager
-def _opened(file: str) -> Iterator[Columns]:
-    with open_archive(place(file)) as archive:
-        yield Columns(archive)
+def _opened(file: str, task: Task | None = None) -> Iterator[Columns]:
+    path, actions = place(file), task.action_space if task else None
+    if not is_minari(path):
+        with open_archive(path) as archive:
+            yield Columns(archive, actions)
+        return
+    with open_files(path) as files:
+        dataset = MinariDataset(files, str(path), task.observation_space if task else None)
+        if dataset.action_space is not None:
+            declared = checked_actions(dataset.action_space, path)
+            actions = declared if actions is None else actions
+        yield Columns(dataset, actions)
 
 
-def _missing_actions(file: str, first: int, count: int) -> InputError:
-    return InputError(f"{file} should hold each action from {first} to {first + count - 1}")
+def _check_every_action(actions: np.ndarray, task: Task, file: str) -> None:
+    if not np.isin(np.arange(task.actions) + task.first_action, actions).all():
+        raise missing_actions(file, task.first_action, task.actions)
+
+
+def _rebuilt(steps: Steps, columns: Columns, task: Task) -> tuple[Memory, bool]:
+    """The episodes in rows of any order, and whether their last steps were lost to resets."""
+    successors, envs = link(steps, columns)
+    is_unbroken = np.count_nonzero(successors == NONE) <= envs and not steps.ended.any()
+    if is_unbroken and not (task.layout.pixels or columns.marks_all_ends):
+        refuse_unmarked_resets(steps, columns.file)
+    steps, kept = _without_resets(steps, successors)
+    memory = _memory(steps, *in_order(np.where(steps.ended, NONE, successors), kept, envs))
+    lacks_last_steps = not kept[steps.ended].all()
+    if lacks_last_steps and not (task.continuous or np.isin(steps.actions, memory.actions).all()):
+        raise InputError(
+            f"{columns.file} has resets in place of its episodes' last observations, which leaves "
+            'an action with no step; record info["final_obs"] there'
+        )
+    return memory, lacks_last_steps
 
 
 def _without_resets(steps: Steps, successors: np.ndarray) -> tuple[Steps, np.ndarray]:

@@ -3,16 +3,20 @@
 import math
 from collections.abc import Iterator
 
+import gymnasium as gym
 import numpy as np
 
 from raytransfer.config.schema import MOST_MEMORY_STEPS
 from raytransfer.errors import InputError
 from raytransfer.runs.archives import Archive
+from raytransfer.tasks.actions import ActionSpace, action_size
+from raytransfer.tasks.recordings.minari_dataset import MinariDataset
 
 LEAST_STEPS = 100
 # Of a replay buffer, whose unfilled rows are not steps.
 MOST_ROWS = 5_000_000
 MOST_OBSERVATION_VALUES = 1 << 23
+MOST_ACTION_VALUES = 1 << 28
 CHUNK_VALUES = 1 << 21
 # Each column, with the names that common libraries give it.
 NAMES = {
@@ -28,30 +32,35 @@ ENDS = ("terminated", "truncated", "dones")
 
 
 class Columns:
-    """A row for each step of each environment. Observations stay packed until `chunks`."""
+    """A row for each step of each environment. Observations stay packed until `chunks`.
 
-    def __init__(self, archive: Archive) -> None:
+    Without an `action_space`, actions are a Box's if any is not a whole number.
+    """
+
+    def __init__(self, archive: Archive | MinariDataset, action_space: ActionSpace | None) -> None:
         self._archive, self.file = archive, archive.name
+        self.dataset = archive if isinstance(archive, MinariDataset) else None
         self._names = self._find_names()
         self._headers = {column: archive.header(name) for column, name in self._names.items()}
         for column, header in self._headers.items():
             if header.dtype.kind not in "biuf":
                 raise InputError(f"{self.file}: {column} should hold finite numbers")
         shape = self._headers["actions"].shape
-        self.rows = math.prod(shape)
+        actuators = self._actuators(action_space)
+        self.continuous = actuators is not None
+        self._leading = self._leading_axes(actuators or 1)
+        self.rows = math.prod(self._leading)
         if not LEAST_STEPS <= self.rows <= MOST_ROWS:
             raise self.wrong_length(self.rows)
-        # Stable-Baselines3 keeps actions as (steps, environments, 1).
-        has_env_axis = len(shape) > 2 or shape[0] < self.rows
-        self._leading = shape[:2] if has_env_axis else shape[:1]
-        if math.prod(self._leading) != self.rows:
-            raise InputError(f"{self.file} has actions of shape {shape}; each must be one number")
+        if math.prod(shape) > MOST_ACTION_VALUES:
+            raise InputError(f"{self.file} has actions of shape {shape}, which is too large")
         self.envs = self.rows // shape[0]
-        self.actions = self._numbers("actions")
-        if (self.actions % 1).any():
-            raise InputError(f"{self.file}: actions should be whole numbers")
-        if self.envs > 1 and (np.count_nonzero(self.actions.reshape(-1, self.envs), 1) == 1).all():
-            raise InputError(f"{self.file} has one-hot actions; save their argmax")
+        self.actions = self._read("actions")
+        """(rows,) or, for a Box, (rows, actuators); as they were saved."""
+        if actuators:
+            self.actions = self.actions.reshape(self.rows, actuators)
+        else:
+            self._check_discrete_actions()
         self.rewards = self._numbers("rewards")
         terminated, truncated, dones = (self._numbers(column) != 0 for column in ENDS)
         self.ended = terminated | truncated | dones
@@ -65,6 +74,12 @@ class Columns:
     def marks_all_ends(self) -> bool:
         """Whether it says where episodes were cut short, as well as where they terminated."""
         return sum(map(self.has, ENDS)) > 1
+
+    @property
+    def is_replay_buffer(self) -> bool:
+        """Whether it has the names and axes of one of Stable-Baselines3's."""
+        names = {name.lower() for name in self._names.values()}
+        return {"dones", "timeouts"} <= names and len(self._leading) == 2
 
     @property
     def observation_shape(self) -> tuple[int, ...]:
@@ -103,12 +118,54 @@ class Columns:
                 raise InputError(f"{self.file} has no {column}; it holds {held}")
         return names
 
+    def _actuators(self, space: ActionSpace | None) -> int | None:
+        """The numbers in one action, or None for Discrete actions."""
+        shape, dtype = self._headers["actions"][:2]
+        if isinstance(space, gym.spaces.Box):
+            if dtype.kind != "f" and np.dtype(space.dtype).kind == "f":
+                raise InputError(f"{self.file} has Discrete actions, and the task has {space}")
+            return action_size(space)
+        if space or dtype.kind != "f" or not (shape and 0 < math.prod(shape) <= MOST_ACTION_VALUES):
+            return None
+        rows = min(shape[0], max(1, CHUNK_VALUES // math.prod(shape[1:])))
+        first = next(self._archive.chunks(self._names["actions"], 1, rows, rows))
+        if not (self._finite(first, "actions") % 1).any():
+            return None
+        # A column with one number a step says whether the second axis is of environments.
+        per_step = [self._headers[each].shape for each in ("rewards", *ENDS) if self.has(each)]
+        if len(shape) == 2 and per_step and per_step[0] == shape:
+            return 1
+        has_env_axis = len(shape) > 2 and (not per_step or per_step[0][:2] == shape[:2])
+        return math.prod(shape[2:] if has_env_axis else shape[1:])
+
+    def _leading_axes(self, numbers: int) -> tuple[int, ...]:
+        """(steps,) or (steps, environments), for actions of so many `numbers` each."""
+        shape = self._headers["actions"].shape
+        # Stable-Baselines3 keeps actions as (steps, environments, numbers).
+        has_env_axis = (len(shape) > 2 or math.prod(shape[1:]) > numbers) and not self.dataset
+        if has_env_axis and math.prod(shape[2:]) == numbers:
+            return shape[:2]
+        if math.prod(shape[1:]) != numbers:
+            each = f"{numbers} numbers" if numbers > 1 else "one number"
+            raise InputError(f"{self.file} has actions of shape {shape}; each must be {each}")
+        return shape[:1]
+
+    def _check_discrete_actions(self) -> None:
+        if (self.actions % 1).any():
+            raise InputError(f"{self.file}: actions should be whole numbers")
+        if self.envs > 1 and (np.count_nonzero(self.actions.reshape(-1, self.envs), 1) == 1).all():
+            raise InputError(f"{self.file} has one-hot actions; save their argmax")
+
     def _numbers(self, column: str) -> np.ndarray:
         if not self.has(column):
             return np.zeros(self.rows)
-        shape, name = self._headers[column].shape, self._names[column]
+        shape = self._headers[column].shape
         if shape[:1] != self._leading[:1] or math.prod(shape) != self.rows:
             raise self._wrong_shape(column)
+        return self._read(column)
+
+    def _read(self, column: str) -> np.ndarray:
+        name = self._names[column]
         return self._finite(self._archive.read([name])[name].ravel(), column)
 
     def _finite(self, values: np.ndarray, column: str) -> np.ndarray:

@@ -75,7 +75,8 @@ def read_steps(columns: Columns, task: Task) -> Steps:
     """Every step, without the unfilled rows at the end of a replay buffer."""
     convert, planes = Conversion(columns, task), Planes(task)
     # Unfilled rows are zero throughout, so they begin after the last row with anything in it.
-    used = np.flatnonzero((columns.actions != 0) | (columns.rewards != 0) | columns.ended)
+    acted = columns.actions.reshape(columns.rows, -1).any(axis=1)
+    used = np.flatnonzero(acted | (columns.rewards != 0) | columns.ended)
     used_rows = int(used.max(initial=-1)) + 1
     margin = (MOST_BLANK_STEPS + 1) * columns.envs
     for rows in (min(used_rows + 4 * margin, columns.rows), columns.rows):

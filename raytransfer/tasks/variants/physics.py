@@ -40,7 +40,7 @@ class Physics(gym.Wrapper, gym.utils.RecordConstructorArgs):
             the joints' `armature` and `damping`; and the force of every `motor`.
     """
 
-    def __init__(self, env: gym.Env, **factors: float) -> None:
+    def __init__(self, env: gym.Env, **factors: Any) -> None:
         gym.utils.RecordConstructorArgs.__init__(self, **factors)
         gym.Wrapper.__init__(self, env)
         self._factors = _checked(factors)
