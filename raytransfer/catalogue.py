@@ -102,8 +102,9 @@ GENERATORS = {
 OTHER_GENERATORS = {
     "identity": Part("correspondence.generators:Identity", "Leaves states as they are."),
     "vector": Part(
-        "correspondence.vectors.networks:VectorGenerator", "What `layered` is on vectors."
+        "correspondence.vectors.networks:VectorGenerator", "The start of a map of vectors."
     ),
+    "sensors": Part("correspondence.vectors.networks:SensorMap", "A trained map of vectors."),
 }
 TRANSFER_METHODS = {
     "frames": Part(

@@ -28,9 +28,12 @@ def is_large(module: nn.Module) -> bool:
 
 def as_policy(module: nn.Module) -> Policy:
     """A CPU module as a function of NumPy states."""
-    if torch.cuda.is_available() and is_large(module):
+    if torch.cuda.is_available() and is_large(module) and not hasattr(module, "took"):
         return partial(_apply, deepcopy(module).cuda(), "cuda")
-    return partial(_apply, module, "cpu")
+    policy = partial(_apply, module, "cpu")
+    # A module that keeps state must hear of episodes and actions.
+    vars(policy).update({name: getattr(module, name, None) for name in ("restart", "took")})
+    return policy
 
 
 def _apply(module: nn.Module, device: str, states: np.ndarray) -> np.ndarray:

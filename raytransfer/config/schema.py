@@ -32,6 +32,7 @@ IF_GIVEN = Field(exclude_if=lambda value: not value)
 T = TypeVar("T")
 S = TypeVar("S", bound=BaseModel)
 MOST_MEMORY_STEPS = 200_000
+MOST_TARGET_STEPS = 400_000
 OneOrMore = Annotated[
     list[T],
     Field(min_length=1),
@@ -150,7 +151,7 @@ VECTOR_DQN_DEFAULTS: dict[str, Any] = {
 
 
 class FinetuneConfig(DQNConfig):
-    """The `dqn` keys default to the values that trained the source."""
+    """The `dqn` keys default to the values that trained the source, or else to the task's."""
 
     start: Literal["transfer", "source_q", "scratch"] = "transfer"
     """Q_S through the frozen correspondence; or a baseline: Q_S on unmapped frames, or nothing."""
@@ -200,8 +201,8 @@ class LossConfig(Section):
 class CorrespondenceConfig(Section):
     memory_steps: int = Field(default=5_000, ge=100, le=MOST_MEMORY_STEPS)
     """Random-policy target steps to learn from."""
-    selection_steps: int = Field(default=5_000, ge=0, le=MOST_MEMORY_STEPS)
-    """The most target steps of play for choosing among maps and the unchanged agent."""
+    selection_steps: int = Field(default=5_000, ge=0, le=MOST_TARGET_STEPS)
+    """The most steps of the agent's play: to choose a map by, and on vectors also to learn from."""
     generator: str = "layered"
     """A name from `raytransfer list`, or `module:name`."""
     size: Literal["fast", "paper"] = "fast"

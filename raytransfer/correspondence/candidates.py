@@ -3,8 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from gymnasium.spaces import Discrete
+
 from raytransfer.agents.modules import as_policy
 from raytransfer.analysis.verdict import unplayed_verdict
+from raytransfer.correspondence.actions.actuators import ActuatorMap
 from raytransfer.correspondence.actions.effects import ActionMatch, match_actions
 from raytransfer.correspondence.actions.equivalent import settle_equivalents
 from raytransfer.correspondence.examples import example_frames
@@ -104,6 +107,13 @@ def _simplest_first(
     if shape == random.target.background.shape and not method.config.always_map:
         maps = {UNCHANGED: _Candidate(Correspondence.unchanged(shape), UNCHANGED), **maps}
     for name, each in maps.items():
+        if each.pair.changes_nothing and name != UNCHANGED and UNCHANGED in maps:
+            continue
+        # Its actions were learned with it, and cannot be changed apart from it.
+        if random.target.continuous or each.pair.correction or each.pair.delay:
+            if name != UNCHANGED or source_actions == target_actions:
+                candidates[name] = each if each.pair.maps_states else _named(each)
+            continue
         plain = each._replace(pair=each.pair.with_actions(None))
         # Effects are read off the source's own frames, which a changed view does not show.
         is_hidden = name == UNCHANGED and random.target.pixels and not start.looks_unchanged
@@ -120,6 +130,13 @@ def _simplest_first(
             candidates[name] = plain
         candidates[f"{name}, actions mapped"] = _with_actions(each, match)
     return candidates
+
+
+def _named(candidate: _Candidate) -> _Candidate:
+    """One that leaves the states as they are."""
+    pair = candidate.pair
+    is_simple = pair.action_map and not (pair.correction or pair.delay)
+    return candidate._replace(kind=ACTIONS_ALONE) if is_simple else candidate
 
 
 def _with_actions(candidate: _Candidate, match: ActionMatch) -> _Candidate:
@@ -208,9 +225,15 @@ class _Contest:
 
 def _diagnosis(pair: Correspondence, method: Method, problem: Problem, colours: int) -> Diagnosis:
     changes, arrays = method.diagnose(pair, problem) if pair.maps_states else ([], {})
-    if pair.action_map:
-        own, theirs = problem.random.source_actions, problem.random.target_actions
+    own, theirs = problem.random.source_actions, problem.random.target_actions
+    if isinstance(pair.action_map, ActuatorMap):
+        changes = changes + pair.action_map.describe()
+    elif pair.action_map and isinstance(own, Discrete) and isinstance(theirs, Discrete):
         changes = changes + pair.action_map.describe(int(own.n), int(own.start), int(theirs.start))
+    if pair.delay:
+        changes = [*changes, f"a {pair.delay}-step delay"]
+    if pair.correction:
+        changes = [*changes, "the agent's actions need correcting, as under other physics"]
     if problem.random.target.pixels:
         examples = example_frames(pair, problem.random)
         arrays = arrays | {name: state[-colours:] for name, state in examples.items()}

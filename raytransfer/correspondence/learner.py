@@ -1,10 +1,10 @@
 """The loop that trains a correspondence under the four-term loss."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -17,10 +17,12 @@ from raytransfer.correspondence.batches import CPU, Batch, sample, sample_states
 from raytransfer.correspondence.discriminators import PatchDiscriminator, VectorDiscriminator
 from raytransfer.correspondence.pair import Correspondence
 from raytransfer.correspondence.problem import Problem
+from raytransfer.correspondence.worker import Worker
 
 # Not a setting: `correspondence.play_every` must be a multiple of it.
 REPORT_EVERY = 10
 
+M = TypeVar("M", bound=nn.Module)
 Terms = dict[str, Tensor]
 Share = Annotated[float, Field(gt=0, le=1)]
 Beta = Annotated[float, Field(ge=0, lt=1)]
@@ -51,15 +53,6 @@ class LearnerSettings:
     """Source states on which the size of the foreground is measured."""
 
 
-@dataclass(frozen=True)
-class Worker:
-    """One of several copies of the loop, which stay equal by averaging their tensors in place."""
-
-    rank: int = 0
-    device: torch.device = CPU
-    average: Callable[[list[Tensor]], None] = lambda tensors: None
-
-
 class Draw(NamedTuple):
     """The data of one update. States are (batch, *state_shape)."""
 
@@ -88,6 +81,9 @@ class Learner:
         settings: The other tunable numbers.
     """
 
+    steps = 0
+    """Of the target, that it has played through `problem.player`."""
+
     def __init__(
         self,
         pair: Correspondence,
@@ -104,9 +100,9 @@ class Learner:
         if not problem.agent.differentiable:
             self.weights["q"] = 0.0
         if self.weights["q"]:
-            self.agent = _frozen(problem.agent, worker.device)
-        self.dynamics = _frozen(problem.dynamics, worker.device)
-        with _seeded_torch(seed):
+            self.agent = frozen(problem.agent, worker.device)
+        self.dynamics = frozen(problem.dynamics, worker.device)
+        with seeded_torch(seed):
             self.discriminators = nn.ModuleList(self._new_discriminators()).to(worker.device)
         self.optimisers = [
             torch.optim.Adam(networks.parameters(), betas=settings.betas, fused=True)
@@ -121,7 +117,7 @@ class Learner:
             last = min((self.update // REPORT_EVERY + 1) * REPORT_EVERY, self.config.updates)
             recent = []
             # A user's generator may draw from torch's generator, as dropout does.
-            with _seeded_torch(hash((self.seed, self.worker.rank, self.update))):
+            with seeded_torch(hash((self.seed, self.worker.rank, self.update))):
                 while self.update < last:
                     self.update += 1
                     rng = np.random.default_rng([self.seed, self.worker.rank, self.update])
@@ -132,6 +128,10 @@ class Learner:
             terms = dict(zip(terms, means, strict=True))
             terms["total"] = losses.total_loss(terms, self.weights)
             yield {"update": self.update} | {name: term.item() for name, term in terms.items()}
+
+    def candidates(self) -> dict[int, Correspondence]:
+        """For a method that `plays_in_training`: the maps to choose from, by their updates."""
+        return {self.update: self.pair}
 
     def state(self) -> dict[str, Any]:
         """What `restore` needs. It shares the learner's tensors, so save it before going on."""
@@ -226,12 +226,12 @@ class Learner:
         optimiser.step()
 
 
-def _frozen(module: nn.Module, device: torch.device) -> nn.Module:
+def frozen(module: M, device: torch.device = CPU) -> M:
     return deepcopy(module).requires_grad_(False).eval().to(device)
 
 
 @contextmanager
-def _seeded_torch(seed: int) -> Iterator[None]:
+def seeded_torch(seed: int) -> Iterator[None]:
     """Seed torch's CPU generator, and afterwards put back the caller's state of it."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)

@@ -61,6 +61,10 @@ class Method:
     """Whether a start is a candidate as it is."""
     maps_actions: ClassVar[bool] = True
     """Whether the pipeline matches actions by their effects; otherwise they keep their numbers."""
+    takes_box_actions: ClassVar[bool] = False
+    """If so, its starts bring their own `ActuatorMap`."""
+    plays_in_training: ClassVar[bool] = False
+    """Whether its learner gets `problem.player`, and names its own `candidates`."""
     snapshots: ClassVar[int] = 1
     """How many maps, evenly spaced through training, become candidates."""
 
@@ -73,6 +77,10 @@ class Method:
         """Values of `correspondence` keys that suit this method, where the user gave none."""
         return {}
 
+    def random_steps(self, steps: int) -> int:
+        """How many of `adapt`'s target `steps` are random play."""
+        return steps // 2
+
     def check(self, can_play: bool, chooses_source: bool) -> None:
         """Raise an InputError if the config cannot work, whichever the source."""
         if self.config.play_every and not can_play:
@@ -83,6 +91,11 @@ class Method:
         if source.pixels != target.pixels:
             vectors, frames = ("source", "target") if target.pixels else ("target", "source")
             return f"the {vectors} gives vectors, and the {frames} frames"
+        if source.continuous != target.continuous:
+            own, theirs = source.action_space, target.action_space
+            return f"the source has actions {own}, and the target {theirs}"
+        if source.continuous and not self.takes_box_actions:
+            return "Box actions are mapped between vectors only, and by the default method"
         if source.state_shape[0] != target.state_shape[0]:
             return (
                 f"the source sees {source.state_shape[0]} frames or channels at once, and the "

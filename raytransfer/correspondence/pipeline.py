@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 
-import numpy as np
 import torch
 
 from raytransfer.agents.modules import as_policy
@@ -17,13 +16,13 @@ from raytransfer.progress import Progress
 from raytransfer.runs.folder import Row
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.memory import Memory
-from raytransfer.tasks.rollouts import collect
+from raytransfer.tasks.rollouts import random_play
 from raytransfer.tasks.seeds import derive_seed
 
 
 def gather_memory(target: Task, steps: int, seed: int) -> Memory:
-    """M_T: random play in the target, which is all that a method learns from."""
-    return collect(target, None, steps, derive_seed(seed, "target"))
+    """M_T: random play in the target."""
+    return random_play(target, steps, derive_seed(seed, "target"))
 
 
 @dataclass
@@ -79,19 +78,22 @@ class Pipeline:
         config = self.method.config
         if not config.updates:
             return Trained()
-        if action_map := start.pair.action_map:
+        if (action_map := start.pair.action_map) and not self.method.plays_in_training:
             # The model loss needs the source's name for each action that the target took.
             target = problem.random.target
-            target = replace(target, actions=np.array(action_map.performs)[target.actions])
+            target = replace(target, actions=action_map.performed(target.actions))
             problem = replace(problem, random=problem.random._replace(target=target))
-        loop = TrainingLoop(self.method, start, problem, self.target, self.evaluation, self.seed)
+        loop = TrainingLoop(
+            self.method, start, problem, self.target, self.evaluation, self.seed, self._steps_left
+        )
         with self.progress.stage("Learning the correspondence", config.updates) as advance:
 
             def show(row: Row) -> None:
-                advance(row["update"], f"loss {row['total']:.3f}")
+                note = f"loss {row['total']:.3f}" if "total" in row else "correcting actions"
+                advance(min(row["update"], config.updates), note)
 
             trained = self.trainer(loop, show)
-        self.target.steps += trained.play_steps
+        self.target.steps += trained.play_steps + trained.learning_steps
         return trained
 
     def select(self, start: Start, trained: Trained, problem: Problem) -> Selection:
@@ -106,7 +108,8 @@ class Pipeline:
         return max(self._step_limit - self.target.steps, 0)
 
     def _with_actions(self, start: Start, problem: Problem) -> Start:
-        if not self.method.maps_actions:
+        if self.target.continuous or not self.method.maps_actions:
             return start
-        match = match_actions(problem.random, start.pair.to_source, self.method.settings.actions)
+        random = problem.random.undelayed(start.pair.delay)
+        match = match_actions(random, start.pair.to_source, self.method.settings.actions)
         return replace(start, pair=start.pair.with_actions(match.action_map))

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import gymnasium as gym
-
 from raytransfer.agents.agent import Agent
-from raytransfer.correspondence.dynamics import Dynamics
+from raytransfer.correspondence.dynamics import Model
+from raytransfer.correspondence.player import Player
+from raytransfer.tasks.actions import ActionSpace, action_size, is_continuous
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.memory import Memory
 
@@ -15,7 +15,7 @@ class TaskShape(NamedTuple):
     """What can be told of a task without playing it."""
 
     state_shape: tuple[int, ...]
-    action_space: gym.spaces.Discrete
+    action_space: ActionSpace
 
     @classmethod
     def of(cls, player: Agent | Task) -> "TaskShape":
@@ -27,11 +27,16 @@ class TaskShape(NamedTuple):
 
     @property
     def actions(self) -> int:
-        return int(self.action_space.n)
+        return action_size(self.action_space)
+
+    @property
+    def continuous(self) -> bool:
+        return is_continuous(self.action_space)
 
     def fits(self, other: "TaskShape") -> bool:
         """Whether an agent of one task can play the other unchanged."""
-        return (self.state_shape, self.actions) == (other.state_shape, other.actions)
+        own, theirs = ((each.state_shape, each.actions, each.continuous) for each in (self, other))
+        return own == theirs
 
 
 class RandomPlay(NamedTuple):
@@ -39,12 +44,15 @@ class RandomPlay(NamedTuple):
 
     source: Memory
     target: Memory
-    source_actions: gym.spaces.Discrete
-    target_actions: gym.spaces.Discrete
+    source_actions: ActionSpace
+    target_actions: ActionSpace
 
     @property
     def action_counts(self) -> tuple[int, int]:
-        return int(self.source_actions.n), int(self.target_actions.n)
+        return action_size(self.source_actions), action_size(self.target_actions)
+
+    def undelayed(self, delay: int) -> "RandomPlay":
+        return self._replace(target=self.target.undelayed(delay))
 
 
 @dataclass(frozen=True)
@@ -52,15 +60,15 @@ class SourceData:
     """An agent, and what is known of its own task."""
 
     agent: Agent
-    dynamics: Dynamics
+    dynamics: Model
     agent_memory: Memory
     random_memory: Memory
 
     @property
-    def action_space(self) -> gym.spaces.Discrete:
+    def action_space(self) -> ActionSpace:
         return self.agent.action_space
 
-    def facing(self, target_memory: Memory, actions: gym.spaces.Discrete) -> "Problem":
+    def facing(self, target_memory: Memory, actions: ActionSpace) -> "Problem":
         """The problem of mapping a target with these actions, whose random play this is."""
         random = RandomPlay(
             self.random_memory, target_memory.without_flashes(), self.action_space, actions
@@ -70,10 +78,12 @@ class SourceData:
 
 @dataclass(frozen=True)
 class Problem:
-    """Of the target it holds random play alone, and nothing of how the target was made."""
+    """Of the target it holds play alone, and nothing of how the target was made."""
 
     agent: Agent
-    dynamics: Dynamics
+    dynamics: Model
     agent_memory: Memory
     """The agent's play in the source, which visits the states where its choices matter."""
     random: RandomPlay
+    player: Player | None = None
+    """More play, during training, for a method that `plays_in_training`."""

@@ -11,7 +11,7 @@ import numpy as np
 from raytransfer.analysis.statistics import gain_in_errors, standard_error
 from raytransfer.analysis.verdict import Baselines, VerdictSettings
 from raytransfer.correspondence.problem import Problem
-from raytransfer.correspondence.rewards import reward_scale
+from raytransfer.correspondence.references import references
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.rollouts import Policy, Rollout
 from raytransfer.tasks.seeds import derive_seed
@@ -59,10 +59,13 @@ class Race:
         self.task, self.problem, self.settings, self.seed = task, problem, settings, seed
         self.returns: dict[str, list[float]] = defaultdict(list)
         self._rewards = problem.random.target.rewards
-        self._longest = max(budget // 4, 1)
+        self._longest = max(budget // (3 if task.continuous else 4), 1)
         length = problem.agent_memory.episode_length
         horizon = max(int(settings.horizon_factor * length), settings.stretch)
-        self._measure_at(settings.stretch if length > settings.long_episode else horizon)
+        # A body that can fall may do so at any time, so a first stretch says little of it.
+        can_fall = task.continuous and problem.random.source.terminated.any()
+        is_long = length > settings.long_episode and not can_fall
+        self._measure_at(settings.stretch if is_long else horizon)
 
     def run(self, policies: Mapping[str, Policy], budget: int) -> None:
         """Play, for at most `budget` steps."""
@@ -178,10 +181,6 @@ class Race:
     def _measure_at(self, horizon: int) -> None:
         """Find what random play and the source earn in episodes that are cut at `horizon`."""
         self.horizon = min(horizon, self._longest)
-        agent, random = self.problem.agent_memory, self.problem.random
-        self.reward_scale = scale = reward_scale(agent, random.source, self._rewards)
-        source = agent.returns(min(self.horizon, self.task.time_limit or self.horizon))
-        self.baselines = Baselines(
-            random.target.returns(self.horizon),
-            source=[scale * each for each in source] if scale else None,
-        )
+        known = references(self.problem, self._rewards, self.horizon, self.task.time_limit)
+        self.reward_scale = known.reward_scale
+        self.baselines = Baselines(known.random, source=known.source)

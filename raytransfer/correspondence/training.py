@@ -16,6 +16,7 @@ from raytransfer.correspondence.examples import telling_state
 from raytransfer.correspondence.learner import Learner, Worker
 from raytransfer.correspondence.method import Method, Start
 from raytransfer.correspondence.pair import Correspondence
+from raytransfer.correspondence.player import Player
 from raytransfer.correspondence.problem import Problem
 from raytransfer.hardware import torch_threads
 from raytransfer.runs.checkpoints import Checkpoints, Order
@@ -27,6 +28,7 @@ from raytransfer.tasks.seeds import derive_seed
 GALLERY_SHARES = (0, 0.1, 0.3, 1)
 # Each term is near 1 when all is well.
 DIVERGED_FROM = 1e6
+NOT_TERMS = ("update", "total", "episode_return")
 Emit = Callable[[Row], None]
 
 
@@ -39,6 +41,8 @@ class Trained:
     """One target frame, and how it was mapped as training went on."""
     play_steps: int = 0
     """Target steps of the paper's rounds of play."""
+    learning_steps: int = 0
+    """Target steps that the learner played, out of the budget for selection."""
     diverged: bool = False
     order: Order = Order.CARRY_ON
     """What ended training early, if anything did."""
@@ -67,6 +71,8 @@ class TrainingLoop:
     target: Task
     evaluation: EvaluationConfig
     seed: int
+    budget: int = 0
+    """Target steps that a method which `plays_in_training` may take."""
     checkpoints: Checkpoints | None = None
 
     def __call__(self, worker: Worker, emit: Emit) -> Trained:
@@ -75,7 +81,10 @@ class TrainingLoop:
         with torch_threads(1), ExitStack() as stack:
             start = replace(self.start, pair=deepcopy(self.start.pair))
             seed = derive_seed(self.seed, "correspondence")
-            learner = self.method.learner(start, self.problem, seed, worker)
+            problem = self.problem
+            if self.method.plays_in_training and self.budget:
+                problem = replace(problem, player=Player(self.target, worker, self.budget))
+            learner = self.method.learner(start, problem, seed, worker)
             progress, rows = self._resume(learner)
             config, leads, rollout = self.method.config, worker.rank == 0, None
             if leads:
@@ -88,7 +97,7 @@ class TrainingLoop:
             order, diverged = Order.CARRY_ON, False
             for row in learner.learn():
                 rows.append(row)
-                terms = (value for name, value in row.items() if name not in ("update", "total"))
+                terms = (value for name, value in row.items() if name not in NOT_TERMS)
                 if diverged := not all(value < DIVERGED_FROM for value in terms):
                     break
                 if leads:
@@ -100,9 +109,8 @@ class TrainingLoop:
             if not leads or order is Order.PAUSE:
                 return Trained(order=order)
             maps = self._candidates(learner, progress, diverged)
-            return Trained(
-                maps, rows, self._gallery(progress), progress.play_steps, diverged, order
-            )
+            steps = progress.play_steps, learner.steps
+            return Trained(maps, rows, self._gallery(progress), *steps, diverged, order)
 
     def _resume(self, learner: Learner) -> tuple[_Progress, list[Row]]:
         if not self.checkpoints:
@@ -150,6 +158,8 @@ class TrainingLoop:
     def _candidates(
         self, learner: Learner, progress: _Progress, diverged: bool
     ) -> dict[int, Correspondence]:
+        if self.method.plays_in_training and not progress.best:
+            return {} if diverged else learner.candidates()
         weights = {progress.best_update: progress.best} if progress.best else progress.snapshots
         maps = {update: deepcopy(learner.pair).cpu().eval() for update in weights}
         for update, pair in maps.items():

@@ -15,7 +15,7 @@ from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
 from ray.util.placement_group import PlacementGroup
 from torch import Tensor
 
-from raytransfer.correspondence.learner import Worker
+from raytransfer.correspondence.worker import Worker
 from raytransfer.distributed.failures import Watch
 from raytransfer.distributed.relay import relay
 from raytransfer.distributed.runtime import SETTINGS, node_name
@@ -108,7 +108,7 @@ def release_workers(storage: Place) -> None:
 def _train_on_worker(config: dict[str, Any]) -> list[Any] | Exception:
     keep_freed_memory()
     context = ray.train.get_context()
-    worker = Worker(context.get_world_rank(), get_device(), _average)
+    worker = Worker(context.get_world_rank(), get_device(), _average, _share)
     if worker.device.type == "cuda":
         torch.cuda.set_device(worker.device)
     watch, refusal = config["watch"], None
@@ -135,7 +135,14 @@ def _average(tensors: list[Tensor]) -> None:
     workers = torch.distributed.get_world_size()
     if workers == 1:
         return
-    flat = torch.cat([tensor.flatten() for tensor in tensors]) / workers
+    flat = torch.cat([tensor.flatten() for tensor in tensors]).to(get_device()) / workers
     torch.distributed.all_reduce(flat)
     for tensor, mean in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
         tensor.copy_(mean.view(tensor.shape))
+
+
+def _share(value: T) -> T:
+    """The first worker's `value`."""
+    shared = [value]
+    torch.distributed.broadcast_object_list(shared)
+    return shared[0]

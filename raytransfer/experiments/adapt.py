@@ -10,7 +10,7 @@ import torch
 from raytransfer.agents.importers.live import as_agent
 from raytransfer.analysis.findings import verdict
 from raytransfer.config.files import load_config
-from raytransfer.config.schema import TransferExperiment
+from raytransfer.config.schema import MOST_TARGET_STEPS, TransferExperiment, with_defaults
 from raytransfer.correspondence.methods import find_method
 from raytransfer.correspondence.problem import TaskShape
 from raytransfer.errors import InputError
@@ -29,11 +29,12 @@ from raytransfer.runs.folder import RunFolder
 from raytransfer.runs.storage import place
 from raytransfer.runs.trust import Trust
 from raytransfer.sources.library import find_source
-from raytransfer.sources.source import Source, agent_memory, fit_model, random_memory
+from raytransfer.sources.model import fit_model
+from raytransfer.sources.source import Source, agent_memory, check_agent, random_memory
 from raytransfer.tasks.environments import BorrowedTask, Task
 from raytransfer.tasks.given import EnvLike, as_task
 
-LEAST_STEPS, MOST_STEPS = 200, 400_000
+LEAST_STEPS = 200
 
 
 def adapt(
@@ -53,13 +54,13 @@ def adapt(
     """Learn how `target_env` maps onto `source_env`, so that `agent` can play it. Starts no Ray.
 
     Args:
-        agent: A Stable-Baselines3 model, an RLlib module, a torch module that gives action values
-            or logits, or a function from a NumPy batch of observations to actions; or a saved
-            agent, a source run or a bundled source's name.
+        agent: A Stable-Baselines3 model, an RLlib module, a torch module that gives action values,
+            logits or Box actions, or a function from a NumPy batch of observations to actions; or
+            a saved agent, a folder of the RL Zoo, a source run or a bundled source's name.
         source_env: The task that the agent was trained on: an id, a function that makes an
             environment, or a live one. A source run brings its own, and may have None.
         target_env: The new task, in the same forms. One copy is enough.
-        steps: The most target steps, half to learn from and half to choose a map with.
+        steps: The most target steps, for learning and for choosing a map.
         seed: Of everything random.
         episodes: For each final score; 0 takes none.
         out: A new folder or S3 URI, to save the result as an ordinary run.
@@ -78,14 +79,15 @@ def adapt(
         >>> result = rt.adapt(model, "CartPole-v1", changed_env)  # doctest: +SKIP
         >>> env = result.wrap(changed_env)  # doctest: +SKIP
     """
-    if not LEAST_STEPS <= steps <= MOST_STEPS:
-        raise InputError(f"steps should be from {LEAST_STEPS} to {MOST_STEPS:,}, not {steps}")
+    if not LEAST_STEPS <= steps <= MOST_TARGET_STEPS:
+        raise InputError(
+            f"steps should be from {LEAST_STEPS} to {MOST_TARGET_STEPS:,}, not {steps}"
+        )
     if episodes < 2 and episodes != 0:
         raise InputError(f"episodes should be at least 2, or 0 for no scores, not {episodes}")
     if out and (place(out) / "run.json").exists():
         # Live objects cannot be checked for changes, so the run could not safely be resumed.
         raise InputError(f"{out} holds a run; choose another folder, or open it with load_run")
-    budget = {"memory_steps": steps // 2, "selection_steps": steps - steps // 2}
     if isinstance(method := correspondence.get("method"), type):
         correspondence["method"] = f"{method.__module__}:{method.__qualname__}"
     progress, saved = Progress(quiet), _source_run(agent, Trust(allow_code))
@@ -107,16 +109,16 @@ def adapt(
                 import_agent(str(agent), task, allow_pickle) if is_file else as_agent(agent, task)
             )
             name = str(agent) if is_file else type(agent).__name__
-            named = {"env": task.config.env, "q": name}
+            named = {"env": task.config.env, "policy": name}
         keys = {
             "experiment": "transfer",
             "seed": seed,
             "source": named,
             "target": target.config.env,
-            "correspondence": budget | correspondence,
+            "correspondence": correspondence,
             "evaluation": {"episodes": episodes} if episodes else {},
         }
-        plan = _plan(keys, name, TaskShape.of(player), target, is_scored=episodes > 0)
+        plan = _plan(keys, TaskShape.of(player), target, steps, is_scored=episodes > 0)
         written = plan.config.model_dump(mode="json")
         folder = stack.enter_context(claim(out, written)) if out else UnsavedRun(written)
         job = Job(folder, folder, progress)
@@ -146,11 +148,14 @@ def _source_run(agent: Any, trust: Trust) -> RunFolder | None:
 
 
 def _plan(
-    keys: dict[str, Any], name: str, agent: TaskShape, target: Task, is_scored: bool
+    keys: dict[str, Any], agent: TaskShape, target: Task, steps: int, is_scored: bool
 ) -> TransferPlan:
     config = load_config(keys)
     assert isinstance(config, TransferExperiment)
     method = find_method(config.correspondence, config.loss, target.layout.pixels)
+    random = method.random_steps(steps)
+    budget = {"memory_steps": random, "selection_steps": steps - random}
+    method = type(method)(with_defaults(config.correspondence, budget), config.loss)
     method.check(can_play=True, chooses_source=False)
     if reason := method.why_unfit(agent, TaskShape.of(target)):
         raise InputError(reason)
@@ -165,7 +170,8 @@ def _study(agent: Any, task: Task, plan: TransferPlan, job: Job) -> Source:
     config = plan.config
     with job.progress.stage("Playing the source"):
         own, random = agent_memory(task, agent, config), random_memory(task, config)
-    model = fit_model(task, random, own, config, job.progress).model
+    check_agent(task, agent, own, random, config)
+    model = fit_model(task, agent, random, own, config, job.progress).model
     # The agent's memory is play under the rules of evaluation, and may hold episodes enough.
     returns = own.returns(config.evaluation.max_steps)
     if plan.is_scored and len(returns) < max(config.evaluation.episodes // 2, 3):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from torch import nn
@@ -92,7 +92,8 @@ def _transferred(
 
     results, selection = job.stage("transferred", transfer), load_selection(job.folder)
     task, pair = plan.target, selection.pair
-    network = _network(source, pair.action_map, settings, selection.reward_scale)
+    action_map = cast(ActionMap | None, pair.action_map)
+    network = _network(source, action_map, settings, selection.reward_scale)
     if pair.maps_states:
         task = task.seen_through(MappedStates(Acting(pair.to_source)), network.state_shape)
     score = Score(results["start_score_returns"], is_unchanged=selection.kept == UNCHANGED)

@@ -14,6 +14,7 @@ from raytransfer.agents.agent import Agent
 from raytransfer.agents.saved import agent_spaces, load_agent
 from raytransfer.analysis.statistics import Estimate, mean_interval
 from raytransfer.config.schema import EvaluationConfig
+from raytransfer.correspondence.actions.map import ActionMap
 from raytransfer.correspondence.adapted import AdaptedAgent
 from raytransfer.correspondence.episode import record_episode
 from raytransfer.correspondence.export import RawPolicy
@@ -117,7 +118,9 @@ class Replay:
             return spaces
         action_map = self._pair.action_map
         _, actions, _ = agent_spaces(self._folder, self._agent_name)
-        return played_spaces(self._folder, len(action_map.performs) if action_map else actions)
+        if isinstance(action_map, ActionMap):
+            actions = len(action_map.performs)
+        return played_spaces(self._folder, actions)
 
     def _source_spaces(self) -> TaskSpaces:
         folder = self._folder

@@ -1,4 +1,4 @@
-"""What format 1 stored in another way. Runs are read as they are, and never rewritten."""
+"""What earlier versions stored in another way. Runs are read as they are, and never rewritten."""
 
 from typing import Any
 
@@ -22,3 +22,9 @@ def start_arrays(folder: RunFolder, name: str) -> dict[str, np.ndarray]:
     if folder.has("checkpoints/clutter.npz"):
         return {"clutter": folder.read_arrays("checkpoints/clutter")["frames"]}
     return folder.read_arrays(name) if folder.has(f"{name}.npz") else {}
+
+
+def outdated_vector_model(folder: RunFolder) -> int | None:
+    """Its number of actions, if a source of vectors has a model of next states alone."""
+    arguments = folder.read_weights("dynamics")[1]
+    return arguments.get("actions") if "stacked" in arguments else None

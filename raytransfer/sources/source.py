@@ -1,31 +1,28 @@
 """A source: an agent, its play and random play in its own task, and the environment model F."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
-
-import gymnasium as gym
-import torch
 
 from raytransfer.agents.agent import Agent
 from raytransfer.agents.modules import as_policy, to_arrays
 from raytransfer.agents.saved import load_agent, load_memory, load_module
-from raytransfer.config.schema import Experiment
+from raytransfer.config.schema import DynamicsConfig, Experiment
 from raytransfer.correspondence.dynamics import (
     Dynamics,
-    dynamics_errors,
-    fit_dynamics,
-    split_held_out,
+    Model,
 )
 from raytransfer.correspondence.problem import SourceData
+from raytransfer.correspondence.vectors.model import VectorModel
 from raytransfer.errors import InputError
-from raytransfer.progress import Progress
-from raytransfer.runs.folder import Row, RunFolder
+from raytransfer.runs.folder import RunFolder
+from raytransfer.runs.migrations import outdated_vector_model
+from raytransfer.sources.competence import check_competence
+from raytransfer.sources.model import refitted
+from raytransfer.tasks.actions import ActionSpace
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.memory import Memory
 from raytransfer.tasks.observations import TaskSpaces
-from raytransfer.tasks.rollouts import collect
+from raytransfer.tasks.rollouts import collect, random_play
 from raytransfer.tasks.seeds import derive_seed
 from raytransfer.tasks.stored import played_spaces
 
@@ -39,7 +36,7 @@ class Source(SourceData):
     """Taken to train the agent, if we did."""
 
     @property
-    def action_space(self) -> gym.spaces.Discrete:
+    def action_space(self) -> ActionSpace:
         """Our own networks number their actions from 0, whatever the task does."""
         return self.spaces.actions
 
@@ -69,10 +66,15 @@ def load_data(folder: RunFolder) -> SourceData:
     return SourceData(load_agent(folder), *load_task_data(folder))
 
 
-def load_task_data(folder: RunFolder) -> tuple[Dynamics, Memory, Memory]:
+def load_task_data(folder: RunFolder) -> tuple[Model, Memory, Memory]:
     """All of a source but its agent. Reading it runs none of the folder's code."""
     own, random = (load_memory(folder, n).without_flashes() for n in ("memory", "random_memory"))
-    return load_module(folder, "dynamics", Dynamics), own, random
+    if own.pixels:
+        return load_module(folder, "dynamics", Dynamics), own, random
+    if actions := outdated_vector_model(folder):
+        updates = DynamicsConfig().updates
+        return refitted(random, own, actions, updates), own, random
+    return load_module(folder, "dynamics", VectorModel), own, random
 
 
 def agent_memory(task: Task, agent: Agent, config: Experiment) -> Memory:
@@ -83,29 +85,10 @@ def agent_memory(task: Task, agent: Agent, config: Experiment) -> Memory:
 
 def random_memory(task: Task, config: Experiment) -> Memory:
     steps, seed = config.dynamics.memory_steps, derive_seed(config.seed, "random_memory")
-    return collect(task, None, steps, seed)
+    return random_play(task, steps, seed)
 
 
-class FittedModel(NamedTuple):
-    model: Dynamics
-    history: list[Row]
-    errors: dict[str, float]
-    """On held-out steps."""
-
-
-def fit_model(
-    task: Task, random: Memory, own: Memory, config: Experiment, progress: Progress
-) -> FittedModel:
-    """F, from random play and the agent's."""
-    memories: Sequence[Memory] = random.without_flashes(), own.without_flashes()
-    training, held_out = zip(*map(split_held_out, memories), strict=True)
-    seed, updates = derive_seed(config.seed, "dynamics"), config.dynamics.updates
-    torch.manual_seed(seed)
-    model = Dynamics(task.layout.state_shape, task.actions, memories[0].stacked)
-    model.normaliser.calibrate(memories[0])
-    history = []
-    with progress.stage("Fitting the environment model", updates) as advance:
-        for row in fit_dynamics(model, training, updates, seed):
-            history.append(row)
-            advance(row["update"], f"loss {row['loss']:.3g}")
-    return FittedModel(model.eval(), history, dynamics_errors(model, held_out))
+def check_agent(task: Task, agent: Agent, own: Memory, random: Memory, config: Experiment) -> None:
+    """Raise an InputError if an imported agent plays its own task no better than chance."""
+    most = config.evaluation.max_steps
+    check_competence(agent, own, random, min(task.time_limit or most, most))

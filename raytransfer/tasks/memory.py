@@ -45,6 +45,18 @@ class Memory:
         chosen["last"] |= np.diff(rows, append=-1) != 1
         return replace(self, **chosen)
 
+    def ages(self) -> np.ndarray:
+        """For each row, how many rows of its trajectory come before it."""
+        rows = np.arange(len(self))
+        return rows - np.maximum.accumulate(np.where(np.roll(self.last, 1), rows, 0))
+
+    def undelayed(self, delay: int) -> "Memory":
+        """With each action moved `delay` rows on, to the step in which its effect is seen."""
+        if not delay:
+            return self
+        moved = replace(self, actions=np.roll(self.actions, delay, axis=0))
+        return moved.select(np.flatnonzero(self.ages() >= delay))
+
     def returns(self, horizon: int) -> list[float]:
         """Of each trajectory's first `horizon` steps."""
         trajectories = np.split(self.rewards, np.flatnonzero(self.last[:-1]) + 1)

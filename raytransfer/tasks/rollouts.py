@@ -29,6 +29,7 @@ number, or one for each copy."""
 # Enough to batch the network, and few enough to start quickly: an emulator takes 0.2 s.
 ENVS_AT_ONCE = 5
 CONSTANT_TRIAL_STEPS = 500
+RANDOM_BOX_EPISODE = 100
 
 
 class Played(NamedTuple):
@@ -210,6 +211,11 @@ def collect(
         )
     with closing(Rollout(task, count, seed)) as rollout:
         return rollout.record(policy, explore_prob, max(steps // count, 1), noise, cut)
+
+
+def random_play(task: Task, steps: int, seed: int) -> Memory:
+    """With Box actions its episodes are cut short, since first states help to fix a map."""
+    return collect(task, None, steps, seed, cut=RANDOM_BOX_EPISODE if task.continuous else None)
 
 
 def play(task: Task, policy: Policy | None, settings: EvaluationConfig, seed: int) -> Played:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -25,6 +26,13 @@ class ActionMap:
     def is_identity(self, source_actions: int) -> bool:
         """Whether the target's actions are those of a source that has `source_actions`."""
         return self.performs == list(range(source_actions))
+
+    def performed(self, actions: np.ndarray) -> np.ndarray:
+        """The source's actions for a batch of the target's."""
+        return np.array(self.performs)[actions]
+
+    def module(self) -> nn.Module:
+        return MappedPreferences(self)
 
     def target_action(self, source_action: int) -> int:
         """The target action that performs `source_action`, or else the nearest in effect."""

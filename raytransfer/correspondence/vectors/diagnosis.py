@@ -1,16 +1,17 @@
 """What a map between vectors says of the target's sensors, whichever method found it."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 
 from raytransfer.correspondence.batches import Batch, gather
-from raytransfer.correspondence.dynamics import Dynamics, split_held_out
+from raytransfer.correspondence.dynamics import split_held_out
 from raytransfer.correspondence.method import Diagnosis
 from raytransfer.correspondence.pair import Correspondence
 from raytransfer.correspondence.permutations import describe_renumbering
 from raytransfer.correspondence.problem import Problem
+from raytransfer.correspondence.vectors.model import VectorModel
 from raytransfer.correspondence.vectors.moments import is_one_hot, spreads
 from raytransfer.correspondence.vectors.settings import DiagnosisSettings
 
@@ -42,10 +43,10 @@ def diagnose(pair: Correspondence, problem: Problem, settings: DiagnosisSettings
     Its arrays are `matrix` and `offset`, with `target ≈ matrix @ source + offset`; the standard
     deviations `source_spread` and `target_spread`; and `fit`, from 0 to 1 for each source sensor.
     """
-    source, target = problem.random.source, problem.random.target
+    source, target = problem.random.source, problem.random.target.undelayed(pair.delay)
     states, actions, next_states = gather(target, np.arange(len(target)))
     if pair.action_map:
-        actions = torch.tensor(pair.action_map.performs)[actions]
+        actions = torch.from_numpy(pair.action_map.performed(actions.numpy()))
     mapped = Batch(pair.to_source(states), actions, pair.to_source(next_states))
     # Next states too, since some occur only at an episode's end.
     seen = torch.cat([states, next_states])[:, 0].double().numpy()
@@ -75,24 +76,30 @@ def diagnose(pair: Correspondence, problem: Problem, settings: DiagnosisSettings
         "offset": seen.mean(axis=0) - matrix @ own.mean(axis=0),
         "source_spread": source.frames.std(axis=0, dtype=float),
         "target_spread": target.frames.std(axis=0, dtype=float),
-        "fit": _fit(problem.dynamics, gather(held_out, np.arange(len(held_out))), mapped),
+        "fit": _fit(
+            cast(VectorModel, problem.dynamics), gather(held_out, np.arange(len(held_out))), mapped
+        ),
     }
     return Diagnosis(changes, arrays)
 
 
-def _fit(dynamics: Dynamics, own: Batch, mapped: Batch) -> np.ndarray:
+def _fit(dynamics: VectorModel, own: Batch, mapped: Batch) -> np.ndarray:
     """For each sensor: 1 if the model predicts the mapped target as well as it does the source.
 
     It is 0 if the model does no better than predicting no change, and errs twice as much too.
     """
 
     def relative_errors(batch: Batch) -> np.ndarray:
-        known = batch.actions < dynamics.action_codes.num_embeddings
-        batch = Batch(*(column[known] for column in batch))
+        if batch.actions.ndim == 1:
+            batch = Batch(*(column[batch.actions < dynamics.actions] for column in batch))
         errors = dynamics.errors(batch).abs().mean(dim=0)
         changes = (batch.next_states - batch.states).abs().mean(dim=0)
         # The floor is for sensors that hardly ever change.
-        return (errors / (changes + 1e-3 * dynamics.normaliser.scale))[0].double().numpy()
+        return (
+            (errors / (changes + 2e-3 * dynamics.input_scale[: dynamics.sensors]))[0]
+            .double()
+            .numpy()
+        )
 
     usual, found = relative_errors(own), relative_errors(mapped)
     return np.clip(1 - (found - usual) / np.maximum(1 - usual, usual), 0, 1)
@@ -121,6 +128,8 @@ def _sensor_changes(
     varies = np.ptp(seen, axis=0) > 0
     new = [i for i in range(count) if unexplained[i] > 1 - settings.new_below]
     new += [i for i in range(source_count, count) if not varies[i]]
+    if len(new) > (extra := count - source_count) > 0:
+        return [f"the source's {source_count} sensors are mixed with {extra} more"]
     mixed = [i for i in np.flatnonzero(varies).tolist() if i not in formulas and i not in new]
     formulas = {i: formula for i, formula in formulas.items() if i not in new}
     sums = [i for i, formula in formulas.items() if len(formula.factors) > 1]

@@ -1,7 +1,9 @@
 """The vector method, as the pipeline sees it."""
 
-from typing import Any, cast
+from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import torch
 
 from raytransfer.config.schema import CorrespondenceConfig
@@ -10,23 +12,44 @@ from raytransfer.correspondence.pair import Correspondence
 from raytransfer.correspondence.problem import Problem, RandomPlay, TaskShape
 from raytransfer.correspondence.vectors.affine_fit import AffineFit
 from raytransfer.correspondence.vectors.alignment import Alignment, align_vectors
+from raytransfer.correspondence.vectors.delay import find_delay
 from raytransfer.correspondence.vectors.diagnosis import diagnose
-from raytransfer.correspondence.vectors.networks import VectorGenerator
+from raytransfer.correspondence.vectors.learner import VectorLearner
+from raytransfer.correspondence.vectors.likelihood import MapFit
+from raytransfer.correspondence.vectors.moments import Affine, is_binary
+from raytransfer.correspondence.vectors.procrustes import RoughMap, Search
+from raytransfer.correspondence.vectors.ranking import best_start
 from raytransfer.correspondence.vectors.settings import VectorSettings
+from raytransfer.correspondence.vectors.starts import affine_pair, completed, is_rough, source_view
+from raytransfer.correspondence.vectors.transitions import Transitions
+from raytransfer.correspondence.worker import Worker
 from raytransfer.errors import InputError
+from raytransfer.hardware import torch_threads
 
-VECTOR_MAP_DEFAULTS: dict[str, Any] = {"updates": 400, "batch_size": 64, "learning_rate": 2e-4}
+VECTOR_MAP_DEFAULTS: dict[str, Any] = {
+    "updates": 2_400,
+    "batch_size": 128,
+    "learning_rate": 0.02,
+    "device": "cpu",
+}
 MOST_SENSORS = 256
+# More random play adds little, and the agent's own play much.
+MOST_RANDOM_STEPS = 5_000
 
 
 class VectorMethod(Method):
-    """An affine map by the method of moments, then a learned residual."""
+    """An affine start by the method of moments, trained by the model loss, then corrected."""
 
     settings_type = VectorSettings
     settings: VectorSettings
+    takes_box_actions = True
+    plays_in_training = True
 
     def defaults(self, given: CorrespondenceConfig) -> dict[str, Any]:
         return VECTOR_MAP_DEFAULTS
+
+    def random_steps(self, steps: int) -> int:
+        return min(steps // 2, MOST_RANDOM_STEPS)
 
     def check(self, can_play: bool, chooses_source: bool) -> None:
         super().check(can_play, chooses_source)
@@ -41,21 +64,63 @@ class VectorMethod(Method):
         return None
 
     def resemblance(self, random: RandomPlay) -> float:
-        return self._align(random).fits[0].resemblance
+        random = random.undelayed(find_delay(random, self.settings.delay))
+        if random.target.continuous:
+            return self._search(random).maps()[0].resemblance
+        return self._by_moments(random).fits[0].resemblance
 
     def align(self, problem: Problem) -> list[Start]:
-        fits, looks_unchanged = self._align(problem.random)
-        return [_start(fit, problem.random, looks_unchanged) for fit in fits]
+        delay = find_delay(problem.random, self.settings.delay)
+        random = problem.random.undelayed(delay)
+        fits: list[AffineFit] = []
+        if not random.target.continuous:
+            fits, looks_unchanged = self._by_moments(random)
+            # The likelihood needs sensors that vary smoothly.
+            if (fits[0].exact or is_binary(random.source.frames).all()) and not delay:
+                return [
+                    Start(affine_pair(x.to_source, random), x.resemblance, looks_unchanged)
+                    for x in fits
+                ]
+        # One thread, so that the start is the same wherever it is found.
+        with torch_threads(1):
+            start = self._by_likelihood([x.to_source for x in fits], problem, delay)
+        return [replace(start, resemblance=fits[0].resemblance) if fits else start]
+
+    def learner(self, start: Start, problem: Problem, seed: int, worker: Worker) -> Any:
+        return VectorLearner(start, problem, self.loss, self.config, seed, worker, self.settings)
+
+    def finalists(
+        self, candidates: dict[str, Correspondence], start: Start, problem: Problem
+    ) -> dict[str, Correspondence]:
+        """The simplest first. A rough start is not worth steps, if training has bettered it."""
+        if is_rough(start) and len(candidates) > 1:
+            candidates = {name: pair for name, pair in candidates.items() if name != "start"}
+        return dict(sorted(candidates.items(), key=lambda each: each[1].correction is not None))
 
     def diagnose(self, pair: Correspondence, problem: Problem) -> Diagnosis:
         return diagnose(pair, problem, self.settings.diagnosis)
 
-    def _align(self, random: RandomPlay) -> Alignment:
+    def _by_moments(self, random: RandomPlay) -> Alignment:
         return align_vectors(random.source, random.target, random.action_counts, self.settings)
 
+    def _search(self, random: RandomPlay) -> Search:
+        rng = np.random.default_rng(int(torch.randint(2**62, ())))
+        return Search(random, self.settings.procrustes, rng)
 
-def _start(fit: AffineFit, random: RandomPlay, looks_unchanged: bool) -> Start:
-    pair = Correspondence.between(random.source, random.target, "vector").eval()
-    cast(VectorGenerator, pair.to_source).start_at(*map(torch.tensor, fit.to_source))
-    cast(VectorGenerator, pair.to_target).start_at(*map(torch.tensor, fit.to_source.inverse()))
-    return Start(pair, fit.resemblance, looks_unchanged)
+    def _by_likelihood(self, known: list[Affine], problem: Problem, delay: int) -> Start:
+        """The best of the `known` maps of sensors, of a search's, and of no map."""
+        random, settings = problem.random.undelayed(delay), self.settings.likelihood
+        search, source = self._search(random), source_view(problem)
+        steps = Transitions.of(random.target, random.action_counts[1])
+        found, continuous = search.maps(), random.target.continuous
+        maps = found + [search.with_actions(each)[0] for each in known]
+        unmapped: list[RoughMap] = []
+        if (sensors := len(source.mean)) == steps.states.shape[1]:
+            unmapped = search.with_actions(Affine(np.eye(sensors), np.zeros(sensors)))
+        rough, looks_unchanged = best_start(maps, unmapped, source, steps, continuous, settings)
+        fit = MapFit(source, steps, rough.to_source, rough.actions, continuous, settings)
+        pair = affine_pair(rough.to_source, random)
+        start = Start(pair, found[0].resemblance, looks_unchanged, {"actions": rough.actions})
+        if delay:
+            start = replace(start, pair=pair.with_delay(delay, fit.model_of_target()))
+        return replace(start, pair=completed(pair, fit, start, problem))

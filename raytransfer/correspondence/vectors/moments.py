@@ -91,29 +91,16 @@ class Steps(NamedTuple):
         return np.r_[self.states, self.states + self.changes]
 
     def rounding(self) -> np.ndarray:
-        """About how far each sensor is off for having been stored as float32."""
-        return np.finfo(np.float32).eps / 2 * np.sqrt(np.mean(self.states**2, axis=0))
+        return _rounding(self.states)
 
     def mapped(self, affine: Affine) -> "Steps":
         return self._replace(states=affine(self.states), changes=self.changes @ affine.matrix)
 
     def standardising(self) -> Affine:
-        """The map that gives each sensor a mean of 0 and a standard deviation of 1."""
-        spread = spreads(self.states)
-        return Affine(np.diag(1 / spread), -self.states.mean(axis=0) / spread)
+        return _standardising(self.states)
 
     def whitening(self) -> Affine:
-        """The map to uncorrelated sensors of variance 1. Those that add nothing are dropped."""
-        if not np.ptp(self.states, axis=0).any():
-            raise InputError("a task's observations never change, so they cannot be aligned")
-        standardising = self.standardising()
-        standard = standardising(self.states)
-        variances, axes = np.linalg.eigh(standard.T @ standard / len(standard))
-        # A sensor that repeats others does so only up to a few rounding errors.
-        noise = (3 * self.rounding() * standardising.matrix.diagonal()) ** 2 @ axes**2
-        kept = variances > np.minimum(1e-12 + noise, variances[-1] / 2)
-        matrix = axes[:, kept] / np.sqrt(variances[kept])
-        return standardising.then(Affine(matrix, np.zeros(kept.sum())))
+        return whitening(self.states)
 
     def moments(self) -> Moments:
         return _from_sums(*self._sums())
@@ -146,6 +133,31 @@ class Steps(NamedTuple):
             errors = self.changes - inputs @ _regression((weights * inputs).T @ both)
             weights = student_weights(errors @ error_whitening(errors, weights, floor))
         return weights**2
+
+
+def whitening(states: np.ndarray) -> Affine:
+    """The map to uncorrelated sensors of variance 1. Those that add nothing are dropped."""
+    if not np.ptp(states, axis=0).any():
+        raise InputError("a task's observations never change, so they cannot be aligned")
+    standardising = _standardising(states)
+    standard = standardising(states)
+    variances, axes = np.linalg.eigh(standard.T @ standard / len(standard))
+    # A sensor that repeats others does so only up to a few rounding errors.
+    noise = (3 * _rounding(states) * standardising.matrix.diagonal()) ** 2 @ axes**2
+    kept = variances > np.minimum(1e-12 + noise, variances[-1] / 2)
+    matrix = axes[:, kept] / np.sqrt(variances[kept])
+    return standardising.then(Affine(matrix, np.zeros(kept.sum())))
+
+
+def _standardising(states: np.ndarray) -> Affine:
+    """The map that gives each sensor a mean of 0 and a standard deviation of 1."""
+    spread = spreads(states)
+    return Affine(np.diag(1 / spread), -states.mean(axis=0) / spread)
+
+
+def _rounding(states: np.ndarray) -> np.ndarray:
+    """About how far each sensor is off for having been stored as float32."""
+    return np.finfo(np.float32).eps / 2 * np.sqrt(np.mean(states**2, axis=0))
 
 
 def spreads(states: np.ndarray) -> np.ndarray:

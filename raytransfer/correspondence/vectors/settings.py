@@ -5,6 +5,8 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from raytransfer.config.schema import Probability
+from raytransfer.correspondence.learner import Share
 from raytransfer.correspondence.method import Settings
 
 
@@ -124,6 +126,164 @@ class CandidateSettings:
 
 
 @dataclass(frozen=True)
+class DelaySettings:
+    """Finding by how many steps the target's sensors or actuators lag."""
+
+    most: NonNegativeInt = 10
+    """The longest delay that is looked for."""
+    clear_share: PositiveFloat = 0.3
+    """An action's first effect is at the least lag with this share of the strongest effect."""
+
+
+@dataclass(frozen=True)
+class ProcrustesSettings:
+    """The search for rough maps of sensors and actions together."""
+
+    starts: PositiveInt = 128
+    """Random matrices between the actions."""
+    work: PositiveInt = 8_000_000
+    """A limit on starts times the cube of the number of sensors. Two starts are always made."""
+    steps: Annotated[int, Field(ge=2)] = 26
+    """From each start. Half as many follow, with the actions only permuted and negated."""
+    lags: PositiveInt = 6
+    """Steps over which an action's effect is followed."""
+    controlling_lags: PositiveInt = 24
+    """Past actions that tell the sensors that matter from nuisance sensors."""
+    kept: PositiveInt = 6
+    """The best maps that pair the actions differently."""
+
+
+@dataclass(frozen=True)
+class LikelihoodSettings:
+    """The model loss, which ranks the starts and trains the map. Losses are in nats a sensor."""
+
+    degrees: PositiveFloat = 3.0
+    """Of Student's t. Few, so that steps which the model gets wrong count for little."""
+    precision: PositiveFloat = 1e-4
+    """Errors below this share of a sensor's standard deviation are taken for rounding."""
+    first_noise: PositiveFloat = 0.01
+    """The sensors' noise before it is learned, in standard deviations."""
+    first_mismatch: PositiveFloat = 0.1
+    """The same for the model's errors in the target, in standard deviations of a step's change."""
+    moments_weight: NonNegativeFloat = 1.0
+    """Of the gaps in the means and spreads of random play."""
+    first_weight: NonNegativeFloat = 0.1
+    """Of the gap in the mean first state."""
+    batch: PositiveInt = 128
+    """Steps in an update, while starts are ranked."""
+    learning_rate: PositiveFloat = 0.02
+    """While starts are ranked."""
+    trials: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (60, 120, 200)
+    """Updates in each round of ranking. The better half of the starts go on."""
+    moved_handicap: NonNegativeFloat = 0.03
+    """Added to the loss of a start that permutes or negates the actions."""
+    mixed_handicap: NonNegativeFloat = 0.1
+    """Added to that of one that mixes actuators. The same gain is asked of a map of sensors."""
+    unchanged_gain: NonNegativeFloat = 0.5
+    """Sensors also look unchanged if the best map gains less than this, and `unchanged_within`."""
+    unchanged_within: NonNegativeFloat = 0.5
+    """It moves no sensor by more standard deviations than this."""
+    nonlinear_trial: PositiveInt = 300
+    """Updates that a nonlinear map gets to prove itself, after each phase."""
+    nonlinear_gain: NonNegativeFloat = 0.3
+    """It is kept if it lowers the loss by this much."""
+    most_stretch: NonNegativeFloat = 0.5
+    """With sensors to spare, the most credit that its network gets for stretching volumes."""
+    least_noise: NonNegativeFloat = 0.03
+    """Sensors with less noise than this, in standard deviations, are not denoised."""
+    straying: NonNegativeFloat = 0.2
+    """The denoiser sees the agent's states scattered by this many of their standard deviations."""
+
+
+@dataclass(frozen=True)
+class RoundSettings:
+    """Play in the target between phases of training. It comes out of `selection_steps`."""
+
+    most: NonNegativeInt = 5
+    """Phases of training the map that follow the first."""
+    steps: PositiveInt = 600
+    """In a round, roughly: episodes are played to their end."""
+    least_steps: PositiveInt = 200
+    """No round is played with fewer left."""
+    horizon: PositiveInt = 1_000
+    """Steps after which an episode is cut short."""
+    selection_share: Share = 0.25
+    """Of `selection_steps`, that are left for selection."""
+    later_rate: Share = 0.25
+    """The learning rate of the later phases, as a share of the first's."""
+    settled: NonNegativeFloat = 0.05
+    """Training the map ends once a phase lowers its loss by less than this."""
+    solved: PositiveFloat = 0.98
+    """Training ends once a round recovers this share of the source's gain over random play."""
+
+
+@dataclass(frozen=True)
+class CorrectionSettings:
+    """Rounds of learning a correction of the agent's actions, as changed physics needs."""
+
+    rounds: NonNegativeInt = 14
+    """The most. Each tunes the model, learns in it, and plays."""
+    needed_below: PositiveFloat = 0.85
+    """They begin if the mapped agent recovers less than this share."""
+    play_noise: NonNegativeFloat = 0.03
+    """On Box actions in the target, as a share of half their range."""
+    model_updates: PositiveInt = 80
+    """In a round; the first has twice as many."""
+    model_batch: PositiveInt = 256
+    """Steps in such an update."""
+    model_rate: PositiveFloat = 1e-3
+    """At a round's first update."""
+    iterations: PositiveInt = 40
+    """Of PPO, in a round."""
+    value_iterations: NonNegativeInt = 6
+    """In which only the value learns, before the first."""
+    rate: PositiveFloat = 5e-4
+    """The correction's learning rate. It falls over the second half of the steps."""
+    noise: PositiveFloat = 0.5
+    """On imagined Box actions, as a share of half their range."""
+    noise_fall: Probability = 0.3
+    """The share of that noise which is gone by the end."""
+    source_share: Probability = 0.5
+    """Of the imagined rollouts, that start from the agent's states at home."""
+    survival_bonus: NonNegativeFloat = 1.5
+    """Added to imagined rewards, in units of their size, where episodes end by failing."""
+
+
+@dataclass(frozen=True)
+class ImaginationSettings:
+    """One iteration of PPO in the model of the target."""
+
+    copies: PositiveInt = 256
+    """Rollouts at once."""
+    horizon: PositiveInt = 32
+    """Steps of each."""
+    carried_share: Probability = 0.6
+    """Of the rollouts that have not ended, that go on into the next iteration."""
+    white_noise: NonNegativeFloat = 0.8
+    """Added to each prediction, in units of the error that the model expects."""
+    drifting_noise: NonNegativeFloat = 0.4
+    """The same, for noise that changes slowly."""
+    drift_memory: Probability = 0.9
+    """Its correlation from one step to the next."""
+    pessimism: NonNegativeFloat = 3.0
+    """Rewards are lowered by this times the expected error, as in MOPO (Yu et al. 2020)."""
+    discount: Annotated[float, Field(ge=0, lt=1)] = 0.995
+    """Of rewards."""
+    trace: Probability = 0.95
+    """The λ of the returns."""
+    epochs: PositiveInt = 2
+    """Passes over the rollouts."""
+    batches: PositiveInt = 8
+    """In a pass."""
+    clip: Share = 0.2
+    """PPO's bound on the change of an action's probability."""
+    loyalty: NonNegativeFloat = 0.02
+    """Weight of the distance from the agent's own action."""
+    value_rate: PositiveFloat = 2e-3
+    """The value's learning rate."""
+
+
+@dataclass(frozen=True)
 class DiagnosisSettings:
     """Putting a map into words."""
 
@@ -145,3 +305,9 @@ class VectorSettings(Settings):
     prediction: PredictionSettings = field(default_factory=PredictionSettings)
     candidates: CandidateSettings = field(default_factory=CandidateSettings)
     diagnosis: DiagnosisSettings = field(default_factory=DiagnosisSettings)
+    delay: DelaySettings = field(default_factory=DelaySettings)
+    procrustes: ProcrustesSettings = field(default_factory=ProcrustesSettings)
+    likelihood: LikelihoodSettings = field(default_factory=LikelihoodSettings)
+    rounds: RoundSettings = field(default_factory=RoundSettings)
+    correction: CorrectionSettings = field(default_factory=CorrectionSettings)
+    imagination: ImaginationSettings = field(default_factory=ImaginationSettings)

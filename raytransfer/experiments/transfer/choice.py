@@ -140,7 +140,7 @@ def _compete(
         _copy_training(runs[winner], job.folder)
     else:
         selection = replace(selection, reward_scale=race.reward_scale)
-    save_selection(job.folder, selection, target.actions)
+    save_selection(job.folder, selection, target)
     ranked = [row | _earned(row["source"], entries, race) for row in rows]
     ranked.sort(key=lambda row: row["source"] != winner)
     return {

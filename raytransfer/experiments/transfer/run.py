@@ -19,7 +19,13 @@ from raytransfer.tasks.stored import save_spaces
 def run_transfer(plan: TransferPlan, source: Source, job: Job) -> Selection:
     describe_source(plan, source, job.folder)
     if not plan.is_scored:
-        job.folder.update_summary({"recovered": None, "recovered_interval": None})
+        job.folder.update_summary(
+            {
+                f"{name}{end}": None
+                for name in ("recovered", "gain_ratio")
+                for end in ("", "_interval")
+            }
+        )
         return SavedPipeline(plan, source, job).run()
     scoring = Scoring(plan, source, job)
     selection, score = confirmed_map(plan, source, job, scoring)
@@ -34,7 +40,7 @@ def confirmed_map(
 ) -> tuple[Selection, Score]:
     selection, score = scoring.confirm(SavedPipeline(plan, source, job).run())
     if score.withdrawn:
-        save_selection(job.folder, selection, plan.target.actions)
+        save_selection(job.folder, selection, plan.target)
     return selection, score
 
 

@@ -4,6 +4,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from raytransfer.agents.saved import save_module
+from raytransfer.correspondence.actions.map import ActionMap
 from raytransfer.correspondence.candidates import UNCHANGED, Selection
 from raytransfer.correspondence.method import Diagnosis, Start
 from raytransfer.correspondence.pipeline import Pipeline
@@ -16,6 +17,7 @@ from raytransfer.experiments.transfer.artifacts import obtain_memory
 from raytransfer.runs.checkpoints import CHECKPOINTS, Order, pausing_on_signal
 from raytransfer.runs.folder import Row, RunFolder
 from raytransfer.runs.migrations import start_arrays
+from raytransfer.tasks.environments import Task
 from raytransfer.tasks.memory import Memory
 
 START_ARRAYS = f"{CHECKPOINTS}/start"
@@ -86,6 +88,7 @@ class SavedPipeline(Pipeline):
         results = {
             "trained_maps": names,
             "play_steps": trained.play_steps,
+            "learning_steps": trained.learning_steps,
             "diverged": trained.diverged,
             "stopped_early": trained.order is Order.STOP,
             "train_nodes": trained.nodes,
@@ -95,7 +98,7 @@ class SavedPipeline(Pipeline):
 
     def select(self, start: Start, trained: Trained, problem: Problem) -> Selection:
         selection = super().select(start, trained, problem)
-        save_selection(self._folder, selection, self.target.actions)
+        save_selection(self._folder, selection, self.target)
         return selection
 
     def _train_with_checkpoints(self, loop: TrainingLoop, show: Emit) -> Trained:
@@ -120,19 +123,20 @@ class SavedPipeline(Pipeline):
         self._folder.stage(stage, lambda: results | {"target_steps": self.target.steps})
 
 
-def save_selection(folder: RunFolder, selection: Selection, target_actions: int) -> None:
+def save_selection(folder: RunFolder, selection: Selection, target: Task) -> None:
     """It replaces any earlier one."""
     save_module(folder, "correspondence", selection.pair)
     if selection.diagnosis.arrays:
         folder.write_arrays("diagnosis", selection.diagnosis.arrays)
     action_map = selection.pair.action_map
+    performs = action_map.performs if isinstance(action_map, ActionMap) else range(target.actions)
     results = {
         **selection.verdict,
         "kept": selection.kept,
         "chosen_at_update": selection.update,
         "target_steps": selection.target_steps,
         "reward_scale": selection.reward_scale,
-        "action_map": action_map.performs if action_map else list(range(target_actions)),
+        "action_map": None if target.continuous else list(performs),
         "changes": selection.diagnosis.changes,
         "selection_returns": selection.returns,
     }
@@ -145,7 +149,7 @@ def load_selection(folder: RunFolder) -> Selection:
     arrays = folder.read_arrays("diagnosis") if folder.has("diagnosis.npz") else {}
     return Selection(
         pair,
-        summary["kept"] if pair.maps_states or pair.action_map else UNCHANGED,
+        UNCHANGED if pair.changes_nothing else summary["kept"],
         summary["target_steps"],
         summary.get("reward_scale", 1.0),
         {key: summary[key] for key in ("verdict", "matched") if key in summary},
