@@ -47,14 +47,17 @@ class Episodes:
         self._add(self._problem.player.play(policy, least, most, self._horizon, seed, noise))
         return float(np.mean(self._rounds[-1].returns(self._horizon)))
 
-    def are_good(self, share: float) -> bool:
-        """Whether the latest round recovered this `share` of the source's gain over random play."""
-        if not self._rounds:
-            return False
-        latest = self._rounds[-1]
+    def are_good(self, share: float, rounds: int = 1) -> bool:
+        """Whether the latest `rounds` recovered this `share` of the source's gain over chance."""
+        latest = self._rounds[-rounds:]
+        return len(latest) == rounds and all(self._is_good(each, share) for each in latest)
+
+    def _is_good(self, latest: Memory, share: float) -> bool:
         is_cut = latest.last.sum() == 1 and not latest.terminated[-1]
         horizon = len(latest) if is_cut else self._horizon
-        rewards = np.r_[self._problem.random.target.rewards, latest.rewards]
+        # Random play gives the rewards' units, unless it earned nothing.
+        rewards = self._problem.random.target.rewards
+        rewards = rewards if rewards.any() else latest.rewards
         random, source, _ = references(self._problem, rewards, horizon)
         if not source:
             return False

@@ -17,7 +17,11 @@ from raytransfer.correspondence.problem import Problem
 from raytransfer.correspondence.soap import falling
 from raytransfer.correspondence.vectors.episodes import Episodes
 from raytransfer.correspondence.vectors.likelihood import MapFit
-from raytransfer.correspondence.vectors.map_training import MapTrainer, as_pair, train_briefly
+from raytransfer.correspondence.vectors.map_training import (
+    MapTrainer,
+    as_pair,
+    train_briefly,
+)
 from raytransfer.correspondence.vectors.physics import PhysicsLearner
 from raytransfer.correspondence.vectors.settings import VectorSettings
 from raytransfer.correspondence.vectors.starts import completed, fit_from, is_rough
@@ -157,9 +161,10 @@ class VectorLearner:
 
     def _end_phase(self, is_last: bool) -> Row:
         episodes, rounds = self._episodes, self.settings.rounds
-        is_solved = self._is_exact or episodes.are_good(rounds.solved)
+        is_solved = self._is_exact or episodes.are_good(rounds.solved, 2)
         # Where it can be played, an affine map gets its chance first.
-        if not (is_solved or is_last or (episodes.budget and not episodes.steps)):
+        is_untried = episodes.budget and not episodes.steps
+        if not (is_solved or is_last or is_untried or episodes.are_good(rounds.good)):
             self._try_nonlinear()
         has_settled = self._loss - self._fit.judged(episodes.transitions) < rounds.settled
         self._is_mapped = is_last or is_solved or has_settled
@@ -174,13 +179,21 @@ class VectorLearner:
     def _try_nonlinear(self) -> None:
         """A network extrapolates worse than an affine map, so it must gain much to be kept."""
         fit, settings, played = self._fit, self.settings.likelihood, self._episodes.transitions
-        if fit.to_source.encoder.is_affine and self._weights["model"]:
-            trial = deepcopy(fit, {id(fit.source): fit.source, id(fit.random): fit.random})
-            trial.to_source.encoder.is_affine = False
-            rate = self.config.learning_rate * self.settings.rounds.later_rate
-            loss = train_briefly(trial, settings.nonlinear_trial, rate, played, self.worker.average)
-            if loss < fit.judged(played) - settings.nonlinear_gain:
-                self._fit = trial
+        if fit.sensors_are_fixed or not (
+            fit.to_source.encoder.is_affine and self._weights["model"]
+        ):
+            return
+        trial = deepcopy(fit, {id(fit.source): fit.source, id(fit.random): fit.random})
+        trial.to_source.encoder.is_affine = False
+        rate = self.config.learning_rate * self.settings.rounds.later_rate
+
+        def trained(each: MapFit) -> float:
+            return train_briefly(each, settings.nonlinear_trial, rate, played, self.worker.average)
+
+        bar = trained(trial) + settings.nonlinear_gain
+        # The gain may be only that of more updates.
+        if bar < fit.judged(played) and bar < trained(fit):
+            self._fit = trial
 
     def _play(self, steps: int, noise: float = 0) -> Row:
         policy = as_policy(self.pair.adapted(self._agent))
@@ -192,8 +205,8 @@ class VectorLearner:
         if not episodes.steps or self._round >= settings.rounds or self._best.get("is_last"):
             return False
         if self._physics:
-            return not episodes.are_good(self.settings.rounds.solved)
-        return episodes.left > 0 and not episodes.are_good(settings.needed_below)
+            return not episodes.are_good(self.settings.rounds.solved, 2)
+        return episodes.left > 0 and not episodes.are_good(self.settings.rounds.good)
 
     def _correct(self) -> Row:
         settings, episodes = self.settings.correction, self._episodes

@@ -148,7 +148,9 @@ class MapFit(nn.Module):
         wiener, left = prior.denoising(noise)
         clean = (states - prior.mean) @ wiener + prior.mean
         matrix, offset = self.performs()
-        outcomes, expected, _ = model.predict(source.raw(clean), steps.actions @ matrix + offset)
+        outcomes, expected, termination = model.predict(
+            source.raw(clean), steps.actions @ matrix + offset
+        )
         scale = source.scale[varying]
         errors = after - clean - outcomes[:, varying] / scale
         mismatch = self.settings.first_mismatch * (LOG_PACE * self.mismatch).exp()
@@ -167,7 +169,9 @@ class MapFit(nn.Module):
         if reward_scale := model.outcome_scale[-1]:
             variances = (expected.detach()[:, -1] / reward_scale).square() + mismatch[-1].square()
             surprise += self._student((steps.rewards - outcomes[:, -1]) / reward_scale, variances)
-        return surprise.mean()
+        # Where an episode ends pins the sensors that end it. The floor is for rules that changed.
+        ends = torch.sigmoid(termination * (2 * steps.terminated - 1))
+        return (surprise - self.settings.termination_weight * (ends + 0.01).log()).mean()
 
     def _student(self, errors: Tensor, variances: Tensor) -> Tensor:
         degrees = self.settings.degrees
@@ -183,9 +187,10 @@ class MapFit(nn.Module):
         spreads = ((random.var(dim=0) + 0.01) / wanted).log().square() / 4
         doubt = 0.05**2 + 0.1 * (first.var(dim=0, correction=0) + noise.diagonal().detach())
         starts = (self.encoded(self._first_states).mean(dim=0) - first.mean(dim=0)).square() / doubt
-        return settings.moments_weight * (means + spreads).sum() + settings.first_weight * (
-            starts.sum()
-        )
+        # A direction that looks like pure noise could otherwise grow without bound, and be lost.
+        gaps = settings.moments_weight * (means + spreads).sum() + noise.trace()
+        # With logarithms, episodes that now begin elsewhere cannot drag the map far.
+        return gaps + settings.first_weight * starts.log1p().sum()
 
     @torch.no_grad()
     def judged(self, played: Transitions | None = None) -> float:

@@ -40,6 +40,11 @@ def train_briefly(
     return fit.judged(played)
 
 
+def _noisy(states: Tensor, noise: Tensor) -> Tensor:
+    root = torch.linalg.cholesky_ex(noise + JITTER**2 * torch.eye(len(noise)))[0]
+    return states + torch.randn_like(states) @ root.T
+
+
 class MapTrainer:
     """Trains `fit` in place. Draws follow torch's global seed.
 
@@ -88,9 +93,7 @@ class MapTrainer:
         # The agent strays further in a noisy target than it does at home.
         spread = source.agent_prior.covariance.diagonal().sqrt()
         states += fit.settings.straying * spread * torch.randn_like(states)
-        noise = _set_wiener(fit, fit.to_source)
-        root = torch.linalg.cholesky_ex(noise + JITTER**2 * torch.eye(len(noise)))[0]
-        noisy = states + torch.randn_like(states) @ root.T
+        noisy = _noisy(states, _set_wiener(fit, fit.to_source))
         denoiser = fit.to_source.denoiser
         denoiser.is_affine = False
         padded = torch.zeros(len(noisy), len(source.mean)).index_copy(1, source.varying, noisy)

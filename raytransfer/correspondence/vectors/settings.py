@@ -167,7 +167,9 @@ class LikelihoodSettings:
     """The same for the model's errors in the target, in standard deviations of a step's change."""
     moments_weight: NonNegativeFloat = 1.0
     """Of the gaps in the means and spreads of random play."""
-    first_weight: NonNegativeFloat = 0.1
+    termination_weight: NonNegativeFloat = 3.0
+    """Of the likelihood of termination, beside that of the next state."""
+    first_weight: NonNegativeFloat = 0.7
     """Of the gap in the mean first state."""
     batch: PositiveInt = 128
     """Steps in an update, while starts are ranked."""
@@ -213,8 +215,10 @@ class RoundSettings:
     """The learning rate of the later phases, as a share of the first's."""
     settled: NonNegativeFloat = 0.05
     """Training the map ends once a phase lowers its loss by less than this."""
+    good: PositiveFloat = 0.85
+    """A round that recovers this share needs neither a nonlinear map nor a correction."""
     solved: PositiveFloat = 0.98
-    """Training ends once a round recovers this share of the source's gain over random play."""
+    """Training ends once two rounds running recover this share of the source's gain."""
 
 
 @dataclass(frozen=True)
@@ -223,8 +227,6 @@ class CorrectionSettings:
 
     rounds: NonNegativeInt = 14
     """The most. Each tunes the model, learns in it, and plays."""
-    needed_below: PositiveFloat = 0.85
-    """They begin if the mapped agent recovers less than this share."""
     play_noise: NonNegativeFloat = 0.03
     """On Box actions in the target, as a share of half their range."""
     model_updates: PositiveInt = 80
