@@ -56,6 +56,7 @@ def cases() -> Iterator[Case]:
         "mixed, noise 0.05": lambda env, act, seed: _rewired(env, {}, {"after": 0.05}, act, seed),
         "mixed, nuisance sensors": _nuisance,
         "mixed, saturated": _saturated,
+        "mixed, harshly saturated": partial(_saturated, harsh=True),
         "mixed, angles": _angles,
         f"mixed, delay {DELAY}": _delayed,
     }
@@ -102,11 +103,15 @@ def _nuisance(name: str, act: Act, seed: int) -> Target:
     return _changed_then_mixed(name, change, lambda seen: seen[:, :-4], act, seed)
 
 
-def _saturated(name: str, act: Act, seed: int) -> Target:
-    """Each sensor goes through a tanh that levels off at its root mean square in random play."""
+def _saturated(name: str, act: Act, seed: int, harsh: bool = False) -> Target:
+    """Each sensor goes through a tanh that levels off at its root mean square.
+
+    That is the larger of random play's and the agent's; or if `harsh`, random play's.
+    """
     env = gym.make(name)
     env.action_space.seed(0)
-    limit = np.sqrt(np.square(recorded(env, lambda _: [env.action_space.sample()])).mean(axis=0))
+    policies = [lambda _: [env.action_space.sample()], *([] if harsh else [act])]
+    limit = np.max([np.sqrt(np.square(recorded(env, each)).mean(axis=0)) for each in policies], 0)
 
     def undo(seen: np.ndarray) -> np.ndarray:
         return limit * np.arctanh(seen.clip(-0.9999, 0.9999))

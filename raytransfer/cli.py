@@ -51,17 +51,19 @@ def run(
 
 
 def _print_results(finished: "raytransfer.Run") -> None:
-    from raytransfer.analysis.findings import scores, verdict
+    from raytransfer.analysis.findings import score_table, verdict
     from raytransfer.analysis.overview import Overview
     from raytransfer.analysis.report import write_report
 
     overview = Overview([finished])
     page = write_report(overview, finished.default_report_folder())
     print("\n".join(["", *overview.answer(), *verdict(finished.summary), *overview.exceptions()]))
-    if estimates := scores(finished.summary):
-        print("\nMean return [95% interval]")
-    for label, estimate in estimates.items():
-        print(f"  {label:<{max(map(len, estimates))}}  {estimate}")
+    columns = score_table(finished.summary)
+    if columns["Policy"]:
+        print(f"\n{', then '.join(list(columns)[1:])} [95% interval]")
+        padded = [[cell.ljust(max(map(len, each))) for cell in each] for each in columns.values()]
+        for row in zip(*padded, strict=True):
+            print("  " + "  ".join(row).rstrip())
     print(f"\nReport: {page}")
 
 

@@ -86,9 +86,7 @@ def test_a_reader_can_follow_the_page(name, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "algorithm", ["PPO", pytest.param("SAC", marks=pytest.mark.skip(reason="needs Box actions"))]
-)
+@pytest.mark.parametrize("algorithm", ["PPO", "SAC"])
 def test_an_agent_trains_on_in_stable_baselines(algorithm, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page = ROOT / "docs/sb3.md"

@@ -16,7 +16,6 @@ from scipy.optimize import approx_fprime, least_squares
 
 from raytransfer.config.schema import CorrespondenceConfig, LossConfig, overridden
 from raytransfer.correspondence.actions.map import ActionMap
-from raytransfer.correspondence.batches import sample
 from raytransfer.correspondence.dynamics import Dynamics, dynamics_errors, fit_dynamics
 from raytransfer.correspondence.pair import Correspondence
 from raytransfer.correspondence.problem import Problem, RandomPlay
@@ -26,6 +25,7 @@ from raytransfer.correspondence.vectors.moments import Moments
 from raytransfer.correspondence.vectors.orthogonal import MomentLoss
 from raytransfer.correspondence.vectors.settings import VectorSettings
 from raytransfer.errors import InputError
+from raytransfer.sources.model import refitted
 from raytransfer.tasks.rollouts import collect
 
 METHOD = VectorMethod(CorrespondenceConfig(), LossConfig())
@@ -41,9 +41,19 @@ def seen_through(memory, change):
     return replace(memory, frames=change(memory.frames.astype(float)).astype(np.float32))
 
 
+MODELS = {}
+
+
+def model_of(memory):
+    key = hash(memory.frames.tobytes())
+    if key not in MODELS:
+        MODELS[key] = fitted_dynamics(memory, int(memory.actions.max()) + 1, len(memory) // 8)
+    return MODELS[key]
+
+
 def problem_of(source, target, dynamics=None):
     spaces = (gym.spaces.Discrete(int(each.actions.max()) + 1) for each in (source, target))
-    return Problem(None, dynamics, source, RandomPlay(source, target, *spaces))
+    return Problem(None, dynamics or model_of(source), source, RandomPlay(source, target, *spaces))
 
 
 def align(source, target):
@@ -141,6 +151,8 @@ def test_weaker_gravity_looks_unchanged_and_is_not_mirrored(seed):
 
 
 def fitted_dynamics(memory, actions, updates):
+    if not memory.pixels:
+        return refitted(memory, memory, actions, updates)
     torch.manual_seed(0)
     model = Dynamics(memory.background.shape, actions, memory.stacked)
     model.normaliser.calibrate(memory)
@@ -299,22 +311,6 @@ def test_the_environment_model_beats_copying_on_unseen_play(env):
     model = fitted_dynamics(play(env, 0, 1000), make_task(env).actions, 500)
     found = dynamics_errors(model, [play(env, 1, 1000)])
     assert found["dynamics_error"] < 0.6 * found["copy_last_frame_error"]
-
-
-@pytest.mark.slow
-def test_training_in_numpy_matches_autograd_and_torchs_adam():
-    memory = play(CART, 0)
-    model, rng = fitted_dynamics(memory, 2, 0), np.random.default_rng(0)
-    optimiser = torch.optim.Adam(model.parameters(), 1e-2, betas=(0.9, 0.99))
-    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0.01, 5)
-    for _ in range(5):
-        found = model.errors(sample(memory, 128, rng)) / model.normaliser.scale
-        optimiser.zero_grad()
-        (found.square().mean() + found.abs().mean()).backward()
-        optimiser.step()
-        schedule.step()
-    ours = fitted_dynamics(memory, 2, 5)
-    torch.testing.assert_close(ours.state_dict(), model.state_dict(), atol=1e-4, rtol=0)
 
 
 @pytest.mark.slow

@@ -62,7 +62,8 @@ class _Trial:
 
     @property
     def from_scratch(self) -> bool:
-        is_trained = self.row["experiment"] == "source" and "source.q" not in self.row
+        is_given = "source.q" in self.row or "source.policy" in self.row
+        is_trained = self.row["experiment"] == "source" and not is_given
         return is_trained or self.row.get("finetune.start") == "scratch"
 
     @property

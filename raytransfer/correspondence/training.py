@@ -119,7 +119,10 @@ class TrainingLoop:
         if saved := self.checkpoints.load():
             learner.restore(saved["learner"])
             progress = _Progress(**saved["record"])
-        return progress, self.checkpoints.rows("correspondence")
+        rows = self.checkpoints.rows("correspondence")
+        # A learner may start again, if it cannot use the saved state.
+        rows[:] = [row for row in rows if row["update"] <= learner.update]
+        return progress, rows
 
     def _save(self, learner: Learner, progress: _Progress) -> Order:
         if not self.checkpoints:

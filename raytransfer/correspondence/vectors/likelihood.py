@@ -68,6 +68,12 @@ class MapFit(nn.Module):
             (steps.actions.mean(dim=0), spread(steps.actions)) for steps in (random, source.random)
         ]
 
+    def get_extra_state(self) -> bool:
+        return self.sensors_are_fixed
+
+    def set_extra_state(self, state: bool) -> None:
+        self.sensors_are_fixed = state
+
     def trained(self) -> list[nn.Parameter]:
         """The parameters that its loss trains, as things stand."""
         encoder = self.to_source.encoder
@@ -89,6 +95,14 @@ class MapFit(nn.Module):
         (mean, scale), (own_mean, own_scale) = self._action_units
         matrix = self.actions * self.action_mask / scale[:, None] * own_scale
         return matrix, own_mean + self.action_offset * own_scale - mean @ matrix
+
+    def keeps_actions(self) -> bool:
+        """Whether each of the target's actions performs its namesake, or very nearly."""
+        rows, columns = self.actions.shape
+        matrix, offset = self.performs()
+        gap = (matrix - torch.eye(rows, columns)).abs().max()
+        shift = (offset / self._action_units[1][1]).abs().max()
+        return rows == columns and bool(max(gap, shift) < self.settings.same_actions_within)
 
     def noise(self) -> Tensor:
         """Its covariance, in the source's standardised sensors."""

@@ -18,7 +18,7 @@ from raytransfer.correspondence.vectors.learner import VectorLearner
 from raytransfer.correspondence.vectors.likelihood import MapFit
 from raytransfer.correspondence.vectors.moments import Affine, is_binary
 from raytransfer.correspondence.vectors.procrustes import RoughMap, Search
-from raytransfer.correspondence.vectors.ranking import best_start
+from raytransfer.correspondence.vectors.ranking import Choice, best_start
 from raytransfer.correspondence.vectors.settings import VectorSettings
 from raytransfer.correspondence.vectors.starts import affine_pair, completed, is_rough, source_view
 from raytransfer.correspondence.vectors.transitions import Transitions
@@ -73,6 +73,7 @@ class VectorMethod(Method):
         delay = find_delay(problem.random, self.settings.delay)
         random = problem.random.undelayed(delay)
         fits: list[AffineFit] = []
+        looks_unchanged = False
         if not random.target.continuous:
             fits, looks_unchanged = self._by_moments(random)
             # The likelihood needs sensors that vary smoothly.
@@ -83,7 +84,9 @@ class VectorMethod(Method):
                 ]
         # One thread, so that the start is the same wherever it is found.
         with torch_threads(1):
-            start = self._by_likelihood([x.to_source for x in fits], problem, delay)
+            start = self._by_likelihood(
+                [x.to_source for x in fits], looks_unchanged, problem, delay
+            )
         return [replace(start, resemblance=fits[0].resemblance) if fits else start]
 
     def learner(self, start: Start, problem: Problem, seed: int, worker: Worker) -> Any:
@@ -107,7 +110,9 @@ class VectorMethod(Method):
         rng = np.random.default_rng(int(torch.randint(2**62, ())))
         return Search(random, self.settings.procrustes, rng)
 
-    def _by_likelihood(self, known: list[Affine], problem: Problem, delay: int) -> Start:
+    def _by_likelihood(
+        self, known: list[Affine], looks_unchanged: bool, problem: Problem, delay: int
+    ) -> Start:
         """The best of the `known` maps of sensors, of a search's, and of no map."""
         random, settings = problem.random.undelayed(delay), self.settings.likelihood
         search, source = self._search(random), source_view(problem)
@@ -117,10 +122,16 @@ class VectorMethod(Method):
         unmapped: list[RoughMap] = []
         if (sensors := len(source.mean)) == steps.states.shape[1]:
             unmapped = search.with_actions(Affine(np.eye(sensors), np.zeros(sensors)))
-        rough, looks_unchanged = best_start(maps, unmapped, source, steps, continuous, settings)
+        if looks_unchanged:
+            choice = Choice(unmapped[0], looks_unchanged=True)
+        else:
+            choice = best_start(maps, unmapped, source, steps, continuous, settings)
+        rough, arrays = choice.rough, {"actions": choice.rough.actions}
+        if choice.may_be_unchanged and len(set(random.action_counts)) == 1:
+            arrays["may_be_unchanged"] = np.array(True)
         fit = MapFit(source, steps, rough.to_source, rough.actions, continuous, settings)
         pair = affine_pair(rough.to_source, random)
-        start = Start(pair, found[0].resemblance, looks_unchanged, {"actions": rough.actions})
+        start = Start(pair, found[0].resemblance, choice.looks_unchanged, arrays)
         if delay:
             start = replace(start, pair=pair.with_delay(delay, fit.model_of_target()))
         return replace(start, pair=completed(pair, fit, start, problem))

@@ -1,6 +1,7 @@
 """Which rough map to train: each gets a few updates of the model loss, and the better half more."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +12,13 @@ from raytransfer.correspondence.vectors.procrustes import RoughMap
 from raytransfer.correspondence.vectors.settings import LikelihoodSettings
 from raytransfer.correspondence.vectors.source_view import SourceView
 from raytransfer.correspondence.vectors.transitions import Transitions
+
+
+class Choice(NamedTuple):
+    rough: RoughMap
+    looks_unchanged: bool = False
+    may_be_unchanged: bool = False
+    """Whether the map gains so little that only play can tell."""
 
 
 @dataclass
@@ -32,8 +40,8 @@ def best_start(
     random: Transitions,
     continuous: bool,
     settings: LikelihoodSettings,
-) -> tuple[RoughMap, bool]:
-    """The map to start from, and whether the sensors look unchanged.
+) -> Choice:
+    """The map to start from.
 
     `unmapped` leave the sensors as they are, if the two tasks have as many.
     """
@@ -51,13 +59,15 @@ def best_start(
     best, fixed = entries[0], [entry(rough, True) for rough in unmapped]
     for each in fixed:
         each.train(settings.trials[0])
-    if fixed:
-        plain = min(fixed, key=lambda each: each.loss)
-        if plain.loss < best.loss + settings.unchanged_gain:
-            plain.train(settings.trials[-1])
-        if _explains_as_much(plain, best, settings):
-            return plain.rough, True
-    return best.rough, False
+    if not fixed:
+        return Choice(best.rough)
+    plain = min(fixed, key=lambda each: each.loss)
+    if plain.loss > best.loss + settings.doubtful_gain:
+        return Choice(best.rough)
+    plain.train(settings.trials[-1])
+    if _explains_as_much(plain, best, settings):
+        return Choice(plain.rough, looks_unchanged=True)
+    return Choice(best.rough, may_be_unchanged=True)
 
 
 def _handicap(actions: np.ndarray, continuous: bool, settings: LikelihoodSettings) -> float:

@@ -185,9 +185,13 @@ class LikelihoodSettings:
     """Sensors also look unchanged if the best map gains less than this, and `unchanged_within`."""
     unchanged_within: NonNegativeFloat = 0.5
     """It moves no sensor by more standard deviations than this."""
+    doubtful_gain: NonNegativeFloat = 2.0
+    """If the best map gains less than this, play without it gets a round first."""
+    same_actions_within: NonNegativeFloat = 0.05
+    """Behind unchanged sensors, actuators whose gains are this near to 1 count as unchanged."""
     nonlinear_trial: PositiveInt = 300
     """Updates that a nonlinear map gets to prove itself, after each phase."""
-    nonlinear_gain: NonNegativeFloat = 0.3
+    nonlinear_gain: NonNegativeFloat = 0.5
     """It is kept if it lowers the loss by this much."""
     most_stretch: NonNegativeFloat = 0.5
     """With sensors to spare, the most credit that its network gets for stretching volumes."""
@@ -209,7 +213,7 @@ class RoundSettings:
     """No round is played with fewer left."""
     horizon: PositiveInt = 1_000
     """Steps after which an episode is cut short."""
-    selection_share: Share = 0.25
+    selection_share: Share = 0.2
     """Of `selection_steps`, that are left for selection."""
     later_rate: Share = 0.25
     """The learning rate of the later phases, as a share of the first's."""
@@ -227,9 +231,9 @@ class CorrectionSettings:
 
     rounds: NonNegativeInt = 14
     """The most. Each tunes the model, learns in it, and plays."""
-    play_noise: NonNegativeFloat = 0.03
+    play_noise: NonNegativeFloat = 0.05
     """On Box actions in the target, as a share of half their range."""
-    model_updates: PositiveInt = 80
+    model_updates: PositiveInt = 120
     """In a round; the first has twice as many."""
     model_batch: PositiveInt = 256
     """Steps in such an update."""
@@ -239,7 +243,7 @@ class CorrectionSettings:
     """Of PPO, in a round."""
     value_iterations: NonNegativeInt = 6
     """In which only the value learns, before the first."""
-    rate: PositiveFloat = 5e-4
+    rate: PositiveFloat = 8e-4
     """The correction's learning rate. It falls over the second half of the steps."""
     noise: PositiveFloat = 0.5
     """On imagined Box actions, as a share of half their range."""

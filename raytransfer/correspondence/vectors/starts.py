@@ -20,7 +20,8 @@ from raytransfer.correspondence.vectors.transitions import Transitions
 
 
 def source_view(problem: Problem) -> SourceView:
-    actions, memories = problem.agent.actions, (problem.random.source, problem.agent_memory)
+    actions = problem.random.action_counts[0]
+    memories = problem.random.source, problem.agent_memory
     random, own = (Transitions.of(memory, actions) for memory in memories)
     return SourceView(cast(VectorModel, problem.dynamics), random, own)
 
@@ -53,11 +54,24 @@ def fit_from(start: Start, problem: Problem, settings: LikelihoodSettings) -> Ma
     return fit
 
 
+def unmapped_fit(start: Start, fit: MapFit) -> MapFit | None:
+    """The map that changes nothing, if `start` fitted only a little better than no map did."""
+    if not start.arrays.get("may_be_unchanged"):
+        return None
+    sensors, actions = len(fit.source.mean), np.eye(*fit.actions.shape)
+    identity = Affine(np.eye(sensors), np.zeros(sensors))
+    plain = MapFit(fit.source, fit.random, identity, actions, fit.continuous, fit.settings)
+    plain.sensors_are_fixed = True
+    return plain
+
+
 @torch.no_grad()
 def completed(pair: Correspondence, fit: MapFit, start: Start, problem: Problem) -> Correspondence:
     """`pair`, which maps sensors, with `fit`'s actions and `start`'s delay."""
-    action_map = start.pair.action_map
+    action_map, (matrix, offset) = start.pair.action_map, fit.performs()
     if fit.continuous:
-        action_map = ActuatorMap.of(*fit.performs(), problem.random.target_actions)
+        action_map = ActuatorMap.of(matrix, offset, problem.random.target_actions)
+    if fit.sensors_are_fixed and fit.keeps_actions():
+        action_map = None
     pair = pair.with_actions(action_map)
     return pair.with_delay(start.pair.delay, fit.model_of_target()) if start.pair.delay else pair

@@ -61,9 +61,9 @@ class Trials:
 
 def _last_report(summary: dict[str, Any]) -> Row:
     results = scalars(summary)
-    results |= dict(
-        zip(("score_low", "score_high"), summary.get("score_interval", ()), strict=False)
-    )
+    for name in ("score", "gain", "gain_ratio"):
+        interval = summary.get(f"{name}_interval") or ()
+        results |= dict(zip((f"{name}_low", f"{name}_high"), interval, strict=False))
     status = "stopped" if summary.get("stopped_early") else "finished"
     return results | {"status": "diverged" if summary.get("diverged") else status}
 
