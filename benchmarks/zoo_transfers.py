@@ -31,11 +31,11 @@ SCORES = ("score", "no_transfer_score", "random_score", "source_score")
 
 def transfer(case: Case, agent: ZooAgent, seed: int) -> dict:
     act = library_policy(load_model(agent))
-    target, started = case.make(act, seed), time.perf_counter()
+    target, started = case.make(act, seed), time.process_time()
     summary = rt.adapt(
         agent.folder, agent.make_env, target.env, case.steps, seed, EPISODES, quiet=True
     ).summary
-    row = {"seconds": time.perf_counter() - started}
+    row = {"seconds": time.process_time() - started}
     row |= {
         key: summary.get(key) for key in (*SCORES, "verdict", "kept", "target_steps", "changes")
     }
@@ -45,9 +45,9 @@ def transfer(case: Case, agent: ZooAgent, seed: int) -> dict:
 
 
 def finetune(case: Case, agent: ZooAgent, seed: int) -> dict:
-    act, started = library_policy(load_model(agent)), time.perf_counter()
+    act, started = library_policy(load_model(agent)), time.process_time()
     model = finetuned(agent, case.make(act, seed).env, case.steps, seed)
-    seconds = time.perf_counter() - started
+    seconds = time.process_time() - started
     scores = returns(case.make(act, seed).env, library_policy(model), EPISODES, seed)
     return {"finetuned": np.mean(scores), "finetuning_seconds": seconds}
 

@@ -116,7 +116,7 @@ class MapPhases:
     def _end_phase(self, is_last: bool) -> None:
         episodes, rounds = self._episodes, self._settings.rounds
         self.is_done = True
-        if not is_rough(self._start) or episodes.are_good(rounds.solved, 2):
+        if not is_rough(self._start):
             return
         is_first = not episodes.rounds and episodes.left
         if is_first and self._plays_well_unmapped():
@@ -128,10 +128,18 @@ class MapPhases:
         if self.fit.sensors_are_fixed:
             return
         has_settled = self._loss - self.fit.judged(episodes.transitions) < rounds.settled
-        self.is_done = is_last or has_settled
-        gain = self._play() if episodes.left else self._best["gain"]
+        best = self._best["gain"]
+        gain = self._play() if episodes.left else best
+        # The other half of the steps is then better spent on a correction.
+        has_stalled = 0 < episodes.left < episodes.steps and gain < rounds.least_progress * best
+        self.is_done = (
+            is_last
+            or has_settled
+            or episodes.are_good(rounds.solved, 2 if episodes.left else 1)
+            or (has_stalled and not episodes.are_good(rounds.good))
+        )
         # Under other physics, a map may fit the source's model better and yet play worse.
-        if self.is_done and gain < self._best["gain"] - abs(self._best["gain"]) / 2:
+        if self.is_done and gain < best - abs(best) / 2:
             self.fit.load_state_dict(self._best["weights"])
         self._loss = self.fit.judged(episodes.transitions)
 

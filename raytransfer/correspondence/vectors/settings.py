@@ -219,6 +219,8 @@ class RoundSettings:
     """The learning rate of the later phases, as a share of the first's."""
     settled: NonNegativeFloat = 0.05
     """Training the map ends once a phase lowers its loss by less than this."""
+    least_progress: PositiveFloat = 1.2
+    """It also ends if half of the steps are spent, and play has gained less than this factor."""
     good: PositiveFloat = 0.85
     """A round that recovers this share needs neither a nonlinear map nor a correction."""
     solved: PositiveFloat = 0.98
