@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from raytransfer.matching.lsm import LatentStructureMatcher
     from raytransfer.tasks.variants.wrapper import Disguise
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = [
     "Disguise",
     "InputError",

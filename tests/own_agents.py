@@ -21,6 +21,13 @@ class Faller(Balancer):
         return -super().forward(observations)
 
 
+class Wobbler(Balancer):
+    """Better than random play, and far from good."""
+
+    def forward(self, observations):
+        return torch.stack([-observations[:, 2], observations[:, 2]], dim=1)
+
+
 def local_class():
     class Brightest(nn.Module):
         def forward(self, frames):

@@ -214,7 +214,7 @@ def test_a_method_from_outside_works_in_adapt(tmp_path):
         ({"episodes": 1}, "episodes should be at least 2"),
         ({"agent": 3}, "of type int"),
         ({"source_env": None}, "source_env is needed"),
-        ({"target_env": "Pendulum-v1"}, "must be Discrete"),
+        ({"target_env": "Pendulum-v1"}, "and the target Box"),
         ({"target_env": gym.make_vec("CartPole-v1", 2)}, "of a vector of them, give one"),
         ({"target_env": Catch()}, "the source gives vectors, and the target frames"),
         ({"updatse": 1}, "did you mean 'updates'"),

@@ -33,16 +33,10 @@ BALANCER = {"env": "CartPole-v1", "q": "own_agents:Balancer"}
 
 @pytest.fixture(scope="module")
 def choice(tmp_path_factory, ray_running):
-    sources = ["pong", BALANCER | {"q": "own_agents:Faller"}, BALANCER]
+    sources = ["pong", BALANCER | {"q": "own_agents:Wobbler"}, BALANCER]
     sources.append({"env": "MountainCar-v0", "q": "test_choice:pusher"})
     config = QUICK | {"source": sources, "target": {"env": "CartPole-v1", "variants": MIXED}}
     return rt.run(config, ["correspondence.updates=20"], out=tmp_path_factory.mktemp("choice"))
-
-
-def idler():
-    network = nn.Linear(4, 2)
-    nn.init.zeros_(network.weight)
-    return network
 
 
 def shaky():
@@ -80,7 +74,7 @@ def test_an_unchanged_agent_of_another_task_may_beat_the_shortlist(choice, tmp_p
     """The source whose task is the target's own has an agent that falls."""
     other = BALANCER | {"env": "test_choice:Shaky-v0"}
     config = QUICK | {
-        "source": [BALANCER | {"q": "test_choice:idler"}, other],
+        "source": [BALANCER | {"q": "own_agents:Wobbler"}, other],
         "target": "CartPole-v1",
     }
     summary = rt.run(config, ["correspondence.shortlist=1"], out=tmp_path).summary

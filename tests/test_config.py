@@ -65,7 +65,6 @@ def test_defaults_suit_the_task_and_give_way_to_the_user():
         (["source=tests"], "not a run folder"),
         (["target=ALE/Pnog-v5"], "cannot make environment"),
         (["target=nowhere:Thing-v0"], "No module named 'nowhere'"),
-        (["target=Pendulum-v1"], "must be Discrete"),
         (["target=CartPole-v1"], "the target gives vectors"),
         (["target={env: ''}"], "should have an env, or transitions alone"),
         (["source=[]"], "at least 1 item"),
