@@ -64,7 +64,9 @@ def select_map(
     """Race the candidates for at most `budget` steps. The unchanged agent has the first claim."""
     maps = _maps(method, start, trained, problem)
     candidates = _simplest_first(maps, start, method, problem)
-    contest = _Contest(candidates, method, problem, target, budget, seed)
+    # Training leaves out the plain map only if its own episodes showed corrections to be better.
+    favours_maps = all(each.pair.correction for each in maps.values())
+    contest = _Contest(candidates, method, problem, target, budget, seed, favours_maps)
     name = contest.decide(start.looks_unchanged)
     winner, race = contest.candidates[name], contest.race
     if race.returns[name]:
@@ -154,7 +156,9 @@ class _Contest:
         target: Task,
         budget: int,
         seed: int,
+        favours_maps: bool,
     ) -> None:
+        self._favours_maps = favours_maps
         self.candidates, self._settings, self._agent = candidates, method.settings, problem.agent
         self._target, self._end, self._seed = target, target.steps + budget, seed
         self.race = Race(target, problem, method.settings.selection, budget, seed)
@@ -185,7 +189,8 @@ class _Contest:
 
     def _winner(self) -> str:
         mapped = [name for name in self.candidates if name != UNCHANGED]
-        return self.race.winner([UNCHANGED] if UNCHANGED in self.candidates else [], mapped)
+        unchanged = [UNCHANGED] if UNCHANGED in self.candidates else []
+        return self.race.winner(unchanged, mapped, self._favours_maps)
 
     def _without_play(self, looks_unchanged: bool) -> str:
         """The first candidate with the states and actions that the recording suggests."""

@@ -89,8 +89,13 @@ class Race:
                 best = name
         return best
 
-    def winner(self, unchanged: Sequence[str], mapped: Sequence[str]) -> str:
-        """The best unchanged agent, unless the episodes so far show that a map does better."""
+    def winner(
+        self, unchanged: Sequence[str], mapped: Sequence[str], favoured: bool = False
+    ) -> str:
+        """The best unchanged agent, unless the episodes so far show that a map does better.
+
+        Maps are `favoured` if other episodes have shown that already.
+        """
         if not (unchanged and mapped):
             return self.best([*unchanged, *mapped])
         holder, challenger, settings = self.best(unchanged), self.best(mapped), self.settings
@@ -99,7 +104,7 @@ class Race:
         # There is little to lose with an agent that does no better than random play.
         gain = np.mean(self.returns[holder]) - np.mean(self.baselines.random)
         is_useless = gain < settings.expected_spread * self._gap()
-        errors = settings.slight_gain if is_useless else settings.clear_gain
+        errors = settings.slight_gain if is_useless or favoured else settings.clear_gain
         return challenger if self._is_ahead(challenger, holder, errors) else holder
 
     def is_good_enough(self, name: str) -> bool:

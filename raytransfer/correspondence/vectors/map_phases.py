@@ -53,8 +53,8 @@ class MapPhases:
         self.update, self.is_done = 0, False
         self._loss = np.inf
         """At the start of this phase."""
-        self._best: dict[str, Any] = {"gain": -np.inf}
-        """The map that has played best: its `gain` over random play, and its `weights`."""
+        self._best: dict[str, Any] = {"gain": -np.inf, "is_unmapped": False}
+        """Of the map that has played best. Its `gain` is over random play."""
 
     def pair(self) -> Correspondence:
         # Building it draws weights, which must not depend on when it is asked for.
@@ -132,14 +132,16 @@ class MapPhases:
         gain = self._play() if episodes.left else best
         # The other half of the steps is then better spent on a correction.
         has_stalled = 0 < episodes.left < episodes.steps and gain < rounds.least_progress * best
+        # Under other physics, a map may fit the source's model better and yet play no better.
+        is_needless = self._best["is_unmapped"] and len(episodes.rounds) > 2
         self.is_done = (
             is_last
             or has_settled
+            or is_needless
             or episodes.are_good(rounds.solved, 2 if episodes.left else 1)
             or (has_stalled and not episodes.are_good(rounds.good))
         )
-        # Under other physics, a map may fit the source's model better and yet play worse.
-        if self.is_done and gain < best - abs(best) / 2:
+        if self.is_done and (self._best["is_unmapped"] or gain < best - abs(best) / 2):
             self.fit.load_state_dict(self._best["weights"])
         self._loss = self.fit.judged(episodes.transitions)
 
@@ -158,8 +160,12 @@ class MapPhases:
 
     def _play(self) -> float:
         gain = self._episodes.play(self.pair(), self._settings.rounds.steps)
-        if gain >= self._best["gain"]:
-            self._best = {"gain": gain, "weights": deepcopy(self.fit.state_dict())}
+        bar = self._best["gain"]
+        if self._best["is_unmapped"]:
+            bar += (self._settings.rounds.least_progress - 1) * abs(bar)
+        if gain >= bar or self._episodes.are_good(self._settings.rounds.good):
+            weights, is_unmapped = deepcopy(self.fit.state_dict()), self.fit.sensors_are_fixed
+            self._best = {"gain": gain, "weights": weights, "is_unmapped": is_unmapped}
         return gain
 
     def _try_nonlinear(self) -> None:

@@ -220,7 +220,7 @@ class RoundSettings:
     settled: NonNegativeFloat = 0.05
     """Training the map ends once a phase lowers its loss by less than this."""
     least_progress: PositiveFloat = 1.2
-    """It also ends if half of the steps are spent, and play has gained less than this factor."""
+    """The factor by which a map must beat no map; and after half of the steps, its own best."""
     good: PositiveFloat = 0.85
     """A round that recovers this share needs neither a nonlinear map nor a correction."""
     solved: PositiveFloat = 0.98
