@@ -10,7 +10,7 @@ from raytransfer.correspondence.pair import Correspondence
 from raytransfer.correspondence.problem import Problem
 from raytransfer.correspondence.vectors.episodes import Episodes
 from raytransfer.correspondence.vectors.map_phases import MapPhases
-from raytransfer.correspondence.vectors.physics import CorrectionRounds
+from raytransfer.correspondence.vectors.physics import CorrectionRounds, needs_correction
 from raytransfer.correspondence.vectors.settings import VectorSettings
 from raytransfer.correspondence.worker import Worker
 from raytransfer.runs.folder import Row
@@ -55,9 +55,7 @@ class VectorLearner:
     def learn(self) -> Iterator[Row]:
         while not self._map.is_done:
             yield self._step(self._map)
-        episodes, settings = self._episodes, self.settings
-        falls_short = episodes.transitions and not episodes.are_good(settings.rounds.good)
-        if not self._correction and falls_short and episodes.left and settings.correction.rounds:
+        if not self._correction and needs_correction(self._map.fit, self._episodes, self.settings):
             self._correction = self._new_correction()
         while self._correction and not self._correction.is_done:
             yield self._step(self._correction)

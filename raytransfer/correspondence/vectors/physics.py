@@ -14,12 +14,27 @@ from raytransfer.correspondence.soap import Average, Soap
 from raytransfer.correspondence.vectors.episodes import Episodes
 from raytransfer.correspondence.vectors.imagination import Imagination, Scene
 from raytransfer.correspondence.vectors.likelihood import MapFit
+from raytransfer.correspondence.vectors.map_training import is_noisy
 from raytransfer.correspondence.vectors.model import train_model
 from raytransfer.correspondence.vectors.settings import VectorSettings
 from raytransfer.correspondence.vectors.source_view import SourceView
 from raytransfer.correspondence.vectors.transitions import Transitions
 from raytransfer.runs.folder import Row
 from raytransfer.tasks.actions import ActionSpace, Actuators, action_size, is_continuous
+
+
+def needs_correction(fit: MapFit, episodes: Episodes, settings: VectorSettings) -> bool:
+    """Whether the mapped agent falls short, and a correction can be learned."""
+    if not (episodes.transitions and settings.correction.rounds):
+        return False
+    if _is_unsteady(fit):
+        return not episodes.are_good(settings.rounds.good, 2)
+    return episodes.left > 0 and not episodes.are_good(settings.rounds.good)
+
+
+def _is_unsteady(fit: MapFit) -> bool:
+    """Noisy sensors fell a body now and then. The noisy model alone teaches it to keep its feet."""
+    return fit.continuous and fit.source.ends_are_failures and is_noisy(fit)
 
 
 class CorrectionRounds:
@@ -56,6 +71,7 @@ class CorrectionRounds:
             settings.imagination,
             average,
         )
+        self._least_rounds = settings.correction.steadying_rounds if _is_unsteady(fit) else 0
         self.round, self.is_done = 0, False
         self._earlier = len(episodes.rounds)
         """Rounds of play before the first correction."""
@@ -70,7 +86,12 @@ class CorrectionRounds:
         """By their rounds: the last and the best, and at 0 the map alone, unless it is outdone."""
         gains, found = self._episodes.gains(), {self.round: self.pair()}
         before, after = gains[: self._earlier], gains[self._earlier :]
-        if len(after) < 3 or np.median(after[-3:]) <= max(before):
+        if len(after) >= 3:
+            is_outdone = bool(np.median(after[-3:]) > max(before))
+        else:
+            # The few episodes of selection would not show a fall that comes only now and then.
+            is_outdone = self._least_rounds > 0
+        if not is_outdone:
             found[0] = self._mapped
         if "round" in self._best:
             found[self._best["round"]] = best = deepcopy(self.pair())
@@ -81,9 +102,13 @@ class CorrectionRounds:
         """One round."""
         settings, episodes = self._settings, self._episodes
         spent = sum(map(len, episodes.rounds[self._earlier :]))
-        row = self._learn(max(spent / (spent + episodes.left), self.round / settings.rounds))
+        done = max(spent / max(spent + episodes.left, 1), self.round / settings.rounds)
+        if self.round < self._least_rounds and not episodes.left:
+            done = self.round / self._least_rounds
+        row = self._learn(done)
         self.round += 1
-        self.is_done = not episodes.left or self.round == settings.rounds
+        is_spent = not episodes.left and self.round >= self._least_rounds
+        self.is_done = is_spent or self.round == settings.rounds
         if not episodes.left:
             return row
         steps = max(episodes.left // (settings.rounds - self.round + 1), self._play.steps)
@@ -134,15 +159,14 @@ class CorrectionRounds:
 
         seen = torch.cat([source.random.states, source.agent.states, played.next_states])
         margin, rewards = 2 * seen.std(dim=0), torch.cat([self._random.rewards, played.rewards])
-        # Without a bonus, a body that cannot yet keep its balance settles for a quicker dive.
-        ends_are_failures = source.agent.terminated.mean() < source.random.terminated.mean() / 5
         return Scene(
             self._model,
             starts,
             seen.amin(dim=0) - margin,
             seen.amax(dim=0) + margin,
             float(rewards.std() + played.rewards.mean().abs()) or 1.0,
-            settings.survival_bonus * left if ends_are_failures else 0,
+            # Without it, a body that cannot yet keep its balance settles for a quicker dive.
+            settings.survival_bonus * left if source.ends_are_failures else 0,
         )
 
     @torch.no_grad()

@@ -233,6 +233,8 @@ class CorrectionSettings:
 
     rounds: NonNegativeInt = 14
     """The most. Each tunes the model, learns in it, and plays."""
+    steadying_rounds: NonNegativeInt = 3
+    """The fewest for a body that falls under noisy sensors, even with no steps left to play."""
     play_noise: NonNegativeFloat = 0.05
     """On Box actions in the target, as a share of half their range."""
     model_updates: PositiveInt = 120

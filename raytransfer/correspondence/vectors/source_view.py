@@ -41,6 +41,11 @@ class SourceView:
         self.random_prior, self.agent_prior = self._prior(random), self._prior(agent)
         self.first_states = self.standard(random.states[random.first])
 
+    @property
+    def ends_are_failures(self) -> bool:
+        """Whether random play ends its episodes far more often than the agent does."""
+        return bool(self.agent.terminated.mean() < self.random.terminated.mean() / 5)
+
     def standard(self, states: Tensor) -> Tensor:
         return (states - self.mean)[:, self.varying] / self.scale[self.varying]
 
