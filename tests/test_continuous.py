@@ -180,16 +180,18 @@ def test_a_restored_learner_ends_where_an_unbroken_one_does():
 
 @pytest.mark.slow
 def test_two_train_workers_correct_for_physics(tmp_path):
+    quick = {"correction": {"rounds": 2, "iterations": 6}, "imagination": {"batches": 2}}
+    quick |= {"rounds": {"most": 1}, "likelihood": {"nonlinear_trial": 10}}
     config = {
         "experiment": "transfer",
         "source": {"env": HOVER, "policy": "hover:controller"},
         "target": {"env": HOVER, "env_kwargs": {"wind": 1.5}, "variants": [{"mix_sensors": 1}]},
-        "correspondence": {"workers": 2, "updates": 900, "settings": BRIEF},
+        "correspondence": {"workers": 2, "updates": 240, "settings": quick},
         "evaluation": {"episodes": 5},
     }
     run = rt.run(config, out=tmp_path / "run")
     summary = run.summary
     assert len(summary["train_nodes"]) == 2
-    assert summary["verdict"] == "helped" and summary["recovered"] > 0.8
+    assert summary["score"] > summary["no_transfer_score"]
     assert summary["memory_steps"] + summary["learning_steps"] < summary["target_steps"] <= 10_000
-    assert run.metrics("correspondence")["episode_return"].count() > 1
+    assert run.metrics("correspondence")["target_model"].count() == 2

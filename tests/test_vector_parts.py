@@ -1,5 +1,7 @@
 """The parts that train a map of vectors, each against an independent answer."""
 
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from raytransfer.correspondence.actions.actuators import ActuatorMap
 from raytransfer.correspondence.actions.correction import Correction
 from raytransfer.correspondence.delayed import Forecast
 from raytransfer.correspondence.problem import RandomPlay
+from raytransfer.correspondence.rewards import pays_alike, reward_scale
 from raytransfer.correspondence.soap import Soap, falling
 from raytransfer.correspondence.vectors.delay import find_delay
 from raytransfer.correspondence.vectors.imagination import lambda_returns
@@ -117,3 +120,13 @@ def test_an_untrained_correction_changes_nothing():
     states, proposed = torch.randn(9, 1, 3), torch.randn(9, 4)
     torch.testing.assert_close(Correction(3, 4, True)(states, proposed), proposed)
     assert (Correction(3, 4, False)(states, proposed).argmax(1) == proposed.argmax(1)).all()
+
+
+def test_weaker_motors_are_not_taken_for_smaller_rewards():
+    pytest.importorskip("mujoco")
+    source, target, *_ = both_tasks("HalfCheetah-v5", [{"physics": {"motor": 0.4}}])
+    assert reward_scale(source, source, target.rewards) < 0.67
+    assert pays_alike(source, target, lambda states: states)
+    assert not pays_alike(
+        source, replace(target, rewards=2 * target.rewards), lambda states: states
+    )

@@ -14,6 +14,7 @@ from raytransfer.correspondence.examples import example_frames
 from raytransfer.correspondence.method import Diagnosis, Method, Start
 from raytransfer.correspondence.pair import Correspondence
 from raytransfer.correspondence.problem import Problem
+from raytransfer.correspondence.rewards import pays_alike
 from raytransfer.correspondence.selection import Race
 from raytransfer.correspondence.training import Trained
 from raytransfer.errors import DivergedError
@@ -74,11 +75,16 @@ def select_map(
     else:
         verdict = unplayed_verdict(start.resemblance, name == UNCHANGED)
     shown = winner.pair if winner.kind != UNCHANGED else next(iter(maps.values())).pair
+    scale, random = race.reward_scale, problem.random
+    if scale and scale != 1 and target.continuous:
+        scale = (
+            1.0 if pays_alike(random.source, random.target, as_policy(shown.to_source)) else scale
+        )
     return Selection(
         winner.pair,
         winner.kind,
         target.steps,
-        race.reward_scale,
+        scale,
         verdict,
         {name: returns for name, returns in race.returns.items() if returns},
         winner.update,

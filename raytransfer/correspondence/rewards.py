@@ -1,5 +1,7 @@
 """The units of a target's rewards, so that its returns can be set beside the source's."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from raytransfer.tasks.memory import Memory
@@ -23,6 +25,24 @@ def reward_scale(agent_memory: Memory, random_memory: Memory, target: np.ndarray
         if scale > 0 and found(scale).all():
             return float(f"{scale:.5g}")
     return 1.0 if found(1).any() else None
+
+
+def pays_alike(
+    source: Memory, target: Memory, to_source: Callable[[np.ndarray], np.ndarray]
+) -> bool:
+    """Whether steps of vectors that correspond earn about the same in both tasks.
+
+    Weaker motors make random play earn less, though the rewards' units are the same.
+    """
+
+    def inputs(memory: Memory, states: np.ndarray) -> np.ndarray:
+        both = states[memory.states[:, 0]], states[memory.next_states[:, 0]]
+        return np.c_[*both, np.ones(len(memory))]
+
+    weights = np.linalg.lstsq(inputs(source, source.frames), source.rewards, 1e-6)[0]
+    expected = inputs(target, to_source(target.frames[:, None])[:, 0]) @ weights
+    (variance, covariance), _ = np.cov(expected, target.rewards)
+    return bool(variance / CLEAR_RATIO < covariance < variance * CLEAR_RATIO)
 
 
 def _levels(rewards: np.ndarray) -> np.ndarray:

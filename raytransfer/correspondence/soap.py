@@ -1,7 +1,7 @@
-"""SOAP (Vyas et al. 2024): Adam in the eigenbases of Shampoo's preconditioners.
+"""The SOAP optimiser: Adam in the eigenbases of Shampoo's preconditioners.
 
-On small networks it needs a few times fewer updates than Adam, and it copes with the very unequal
-curvatures of a map between sensors.
+On small networks it needs fewer updates than Adam, and it copes with the very unequal curvatures
+of a map between sensors.
 """
 
 from collections.abc import Callable, Iterable

@@ -72,6 +72,10 @@ class Planner:
 
     def source(self, config: SourceExperiment) -> SourcePlan:
         task, given = self.task(config.source), config.source
+        if task.continuous and task.layout.pixels:
+            raise InputError(
+                f"{task} gives frames, and Box actions are mapped between vectors only"
+            )
         if given.agent:
             if (key := given.model_dump_json()) not in self._agents:
                 self._agents[key] = import_agent(given.agent, task, given.allow_pickle)

@@ -62,6 +62,12 @@ class Episodes:
         latest = [self._gain(each) for each in self.rounds[-rounds:]]
         return sum(home is not None and own >= share * home for own, home in latest) == rounds
 
+    def are_solved(self) -> bool:
+        """Whether the latest rounds have matched the source for too long to be put down to luck."""
+        steps = np.cumsum([len(each) for each in reversed(self.rounds)])
+        rounds = int(np.searchsorted(steps, self._settings.proving_steps)) + 1
+        return self.are_good(self._settings.solved, rounds)
+
     def state_dict(self) -> dict[int, dict[str, Tensor]]:
         return {
             number: {name: torch.from_numpy(array) for name, array in memory.arrays().items()}

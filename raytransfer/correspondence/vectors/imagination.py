@@ -1,7 +1,7 @@
-"""Training the correction by PPO (Schulman et al. 2017) on rollouts of a model of the target.
+"""Training the correction by PPO on rollouts of a model of the target.
 
 The agent is only called, so it may be any function. Rollouts are short and start from real states,
-as in MBPO (Janner et al. 2019), since a model's errors add up.
+as in MBPO, since a model's errors add up.
 """
 
 from collections.abc import Callable

@@ -136,9 +136,10 @@ class MapPhases:
         is_needless = self._best["is_unmapped"] and len(episodes.rounds) > 2
         self.is_done = (
             is_last
-            or has_settled
+            or (has_settled and (episodes.steps >= rounds.proving_steps or not episodes.left))
             or is_needless
-            or episodes.are_good(rounds.solved, 2 if episodes.left else 1)
+            or episodes.are_solved()
+            or (not episodes.left and episodes.are_good(rounds.solved))
             or (has_stalled and not episodes.are_good(rounds.good))
         )
         if self.is_done and (self._best["is_unmapped"] or gain < best - abs(best) / 2):

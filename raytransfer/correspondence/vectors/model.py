@@ -90,8 +90,8 @@ class VectorModel(nn.Module):
     def loss(self, steps: Transitions) -> Tensor:
         """The Laplace likelihood of the outcomes, and the cross-entropy of termination.
 
-        Weighting by the root of the expected error (Seitzer et al. 2022) keeps the model from
-        giving up on hard steps, such as contacts.
+        Weighting by the root of the expected error, as in β-NLL, keeps the model from giving up
+        on hard steps, such as contacts.
         """
         outcomes, errors, termination = self._standard(steps.states, steps.actions)
         wanted = (outcomes_of(steps) - self.outcome_mean) / self.outcome_scale.clamp(min=1e-12)

@@ -115,7 +115,7 @@ class CorrectionRounds:
         gain = episodes.play(pair := self.pair(), steps, settings.play_noise)
         if gain >= self._best["gain"]:
             self._best = {"gain": gain, "round": self.round, "weights": pair.state_dict()}
-        self.is_done |= episodes.are_good(self._play.solved, 2)
+        self.is_done |= episodes.are_solved()
         return row | {"episode_return": episodes.means()[-1]}
 
     def state_dict(self) -> dict[str, Any]:

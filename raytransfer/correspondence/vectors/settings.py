@@ -224,7 +224,9 @@ class RoundSettings:
     good: PositiveFloat = 0.85
     """A round that recovers this share needs neither a nonlinear map nor a correction."""
     solved: PositiveFloat = 0.98
-    """Training ends once two rounds running recover this share of the source's gain."""
+    """Training ends once the latest rounds all recover this share of the source's gain."""
+    proving_steps: PositiveInt = 2_000
+    """The fewest steps that those rounds must have, and that a settled map must have played."""
 
 
 @dataclass(frozen=True)
@@ -276,7 +278,7 @@ class ImaginationSettings:
     drift_memory: Probability = 0.9
     """Its correlation from one step to the next."""
     pessimism: NonNegativeFloat = 3.0
-    """Rewards are lowered by this times the expected error, as in MOPO (Yu et al. 2020)."""
+    """Rewards are lowered by this times the expected error, as in MOPO."""
     discount: Annotated[float, Field(ge=0, lt=1)] = 0.995
     """Of rewards."""
     trace: Probability = 0.95
