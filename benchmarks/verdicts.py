@@ -61,7 +61,11 @@ def measure(target: Target, source: rt.Run, seed: int) -> dict[str, Any]:
     result = rt.adapt(source, None, target.make, seed=seed, episodes=own_episodes, quiet=True)
     known, verdict = baselines(target, source, episodes), result.summary["verdict"]
     is_applied = result.summary["kept"] != "unchanged"
-    score = replay(target.make, result.act, episodes) if is_applied else known["unchanged"]
+    score = known["unchanged"]
+    if any(change.endswith("delay") for change in result.summary["changes"]) and is_applied:
+        score = replay(lambda: result.wrap(target.make()), source.act, episodes)
+    elif is_applied:
+        score = replay(target.make, result.act, episodes)
     gap = known["source"] - known["random"]
 
     def is_useful(value: float) -> bool:

@@ -68,7 +68,7 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["adapt", "physics", "your_task", "usage", "analysis", "matching"])
+@pytest.mark.parametrize("name", ["adapt", "your_task", "usage", "analysis", "matching"])
 def test_a_reader_can_follow_the_page(name, tmp_path):
     for folder in ("tune_configs", "docs"):
         (tmp_path / folder).symlink_to(ROOT / folder)

@@ -11,4 +11,4 @@ cases:
   delay:
     target.variants: [{delay: 3}]
   gravity:
-    target.env_kwargs: {g: 16}
+    target.env_kwargs: {g: 14}
