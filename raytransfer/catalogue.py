@@ -123,6 +123,10 @@ METHODS = {
         auto="Shortlist by Bellman residual; start from a source that a short probe supports.",
     ),
     **_parts(
+        "matching.planning",
+        planning="No transfer; `auto`'s learner. It plans on a table's counts, and is optimistic.",
+    ),
+    **_parts(
         "matching.methods",
         lsm="Advice from the source that latent structure matching picks.",
         cosine="Advice from the source whose weights have the largest cosine with the target's.",

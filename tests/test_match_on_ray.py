@@ -31,7 +31,7 @@ def run(tmp_path_factory):
 
 def test_a_row_for_each_method_setting_and_seed(run):
     trials = run.trials()
-    assert len(trials) == len(trials.groupby(["method", "explore_prob", "seed"])) == 2 * (8 * 2 + 1)
+    assert len(trials) == len(trials.groupby(["method", "explore_prob", "seed"])) == 2 * (8 * 2 + 2)
     assert set(trials.query("method == 'greedy'")["explore_prob"]) == {0}
     assert set(trials["learner.discount"]) == {0.99}
     assert trials.query("method == 'lsm'")["source"].str.contains("goal=").all()

@@ -47,7 +47,7 @@ def test_one_seed_gives_one_result(maze, method):
 def test_the_papers_maze_orders_the_methods(maze):
     returns = {method: maze(method)["mean_return"] for method in METHODS}
     assert returns["lsm"] > returns["epsilon_greedy"] + 8
-    assert returns["auto"] > returns["greedy"]
+    assert returns["auto"] > returns["planning"] > returns["greedy"] + 2
     assert all(returns["hindsight"] >= returns[m] for m in ("random_source", "epsilon_greedy"))
 
 
@@ -81,7 +81,7 @@ def test_the_policy_kept_on_the_car_does_not_circle(method):
 
 def gains(run, seeds):
     return [
-        run("auto", seed=s)["mean_return"] - run("greedy", seed=s)["mean_return"] for s in seeds
+        run("auto", seed=s)["mean_return"] - run("planning", seed=s)["mean_return"] for s in seeds
     ]
 
 
@@ -121,10 +121,10 @@ def test_scores_break_ties_as_argmax_does():
     assert returns == pytest.approx([-20] * 5)
 
 
-def test_with_a_library_of_noise_auto_is_greedy(maze):
+def test_with_a_library_of_noise_auto_is_its_learner_alone(maze):
     noise = np.random.default_rng(0).normal(size=(20, 4, 100)).astype(np.float32)
     library = Library(noise, np.arange(20), Basis.table(100))
-    np.testing.assert_equal(maze("auto", library=library), maze("greedy", library=library))
+    np.testing.assert_equal(maze("auto", library=library), maze("planning", library=library))
 
 
 def test_bellman_residual_of_a_worked_example():

@@ -17,6 +17,7 @@ target:
   env_kwargs: {size: 20, density: 0.1, slip: 0.05, moved: 2}
   vary: {goal: {low: 0, high: 150}, moved_seed: {low: 0, high: 1000000000}}
   count: 100
+methods: [auto, lsm, planning, epsilon_greedy, greedy]
 episodes: 3000
 learner: {learning_rate: 0.15}
 source_training: {steps: 1000000}

@@ -13,6 +13,7 @@ target:
   env_kwargs: {moved: 4, slip: 0.02}
   vary: {goal: {low: 0, high: 40}, moved_seed: {low: 0, high: 1000000000}}
   count: 100
+methods: [auto, lsm, planning, epsilon_greedy, greedy]
 episodes: 300
 source_training: {steps: 100000}
 matching: {rematch_growth: 1.6}

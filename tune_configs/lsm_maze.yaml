@@ -14,7 +14,8 @@ target:
     env: raytransfer.envs:Maze-v0
     env_kwargs: {moved: 3}
     vary: {moved_seed: [0, 1, 2]}
-methods: [auto, lsm, cosine, prq, bandit, random_source, hindsight, epsilon_greedy, greedy]
+methods: [auto, lsm, cosine, prq, bandit, random_source, hindsight,
+          planning, epsilon_greedy, greedy]
 explore_prob: [0.1, 0.3, 0.5]
 episodes: 2000
 learner: {learning_rate: 0.01, discount: 0.9, max_steps: 400}

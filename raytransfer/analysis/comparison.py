@@ -9,7 +9,9 @@ import pandas as pd
 
 from raytransfer.analysis.statistics import mean_interval
 
-WITHOUT_TRANSFER = ("greedy", "epsilon_greedy")
+WITHOUT_TRANSFER = ("greedy", "epsilon_greedy", "planning")
+# These run once, listed at an `explore_prob` of 0.
+WITHOUT_EXPLORE_PROB = ("greedy", "planning")
 MOST_POINTS = 30
 GAINS = ("gain", "gain_ratio")
 SETTING = ["method", "explore_prob"]

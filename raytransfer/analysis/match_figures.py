@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from raytransfer.analysis.comparison import independent_unit
+from raytransfer.analysis.comparison import WITHOUT_EXPLORE_PROB, independent_unit
 from raytransfer.analysis.statistics import interval_margin
 from raytransfer.analysis.style import PALETTE, Drawn, new_figure, plain_numbers
 from raytransfer.runs.folder import RunFolder
@@ -32,14 +32,15 @@ def match_figures(run: RunFolder) -> Iterator[Drawn]:
 
 
 def _panels(table: pd.DataFrame, **share: Any) -> tuple[Figure, list[tuple[Any, pd.DataFrame]]]:
-    """A panel for each group of targets and chance of exploring. `greedy` is in every one."""
+    """A panel for each group of targets and chance of exploring."""
     groups = table["target"].unique()[:MOST_GROUPS]
-    chances = sorted(table["explore_prob"][table["method"] != "greedy"].unique()) or [0]
+    in_every_panel = table["method"].isin(WITHOUT_EXPLORE_PROB)
+    chances = sorted(table["explore_prob"][~in_every_panel].unique()) or [0]
     figure = new_figure(1.2 + 2.6 * len(groups), width=9)
     grid = figure.subplots(len(groups), len(chances), squeeze=False, **share)
     panels = []
     for (row, column), axes in np.ndenumerate(grid):
-        here = (table["explore_prob"] == chances[column]) | (table["method"] == "greedy")
+        here = (table["explore_prob"] == chances[column]) | in_every_panel
         title = f"{groups[row]}, explore_prob {chances[column]:g}"
         axes.set_title(title, fontsize=9)
         panels.append((axes, table[here & (table["target"] == groups[row])]))

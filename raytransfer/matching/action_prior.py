@@ -11,18 +11,17 @@ from raytransfer.matching.residuals import Evidence
 
 
 class ActionPrior:
-    """Lowers a table's untried actions as one try would, and undoes that if they may be needed."""
+    """Penalties for a planner's prior, which are withdrawn if those actions may be needed."""
 
     def __init__(self, learner: Learner) -> None:
         self.learner = learner
+        self.penalties: np.ndarray | None = None
+        """(actions, states): the value of each penalised action, and 0 for the others."""
         self.level = 0.0
         """The learner's level of return when the prior was applied."""
-        self._pending = (
-            learner.basis.tabular and learner.rule.learning_rate >= AUTO.prior_learning_rate
-        )
+        self._pending = True
         self._predicted = np.zeros_like(learner.weights)
-        self._lowered: np.ndarray | None = None
-        self._transitions = self._steps_at_last_new = 0
+        self._tried = self._steps_at_last_new = 0
 
     def update(
         self,
@@ -42,28 +41,24 @@ class ActionPrior:
         level : the learner's level of return.
         failing : whether its last returns are no better than when the prior was applied.
         """
-        experience, weights = self.learner.experience, self.learner.weights
+        experience = self.learner.experience
         steps = int(experience.added[0])
-        if len(evidence.origins) > self._transitions:
-            self._transitions, self._steps_at_last_new = len(evidence.origins), steps
+        if (actions_tried := np.count_nonzero(self.learner.model.tried)) > self._tried:
+            self._tried, self._steps_at_last_new = int(actions_tried), steps
 
         if self._pending:
             met, tried = _record_of(self._predicted, evidence)
             if met >= max(AUTO.confirmations, AUTO.confirmed_share * tried):
-                one_try = self.learner.rule.learning_rate * self._predicted
-                self._lowered = np.where(weights == 0, one_try, 0)
-                weights += self._lowered
-                self._pending, self.level = False, level
+                self._pending, self.penalties, self.level = False, self._predicted, level
             elif sources and (met == 0 or met < AUTO.confirmed_share * tried):
                 # Among many sources some fit the past by chance, so only predictions are evidence.
                 self._predicted = _agreed_penalties(library[sources])
                 self._predicted[evidence.actions, evidence.origins] = 0
-        elif self._lowered is not None and steps > AUTO.stall_growth * self._steps_at_last_new:
+        elif self.penalties is not None and steps > AUTO.stall_growth * self._steps_at_last_new:
             *_, terminated = experience.outcomes[(steps - 1) % len(experience.outcomes)]
             if failing or not terminated:
                 # Nothing else is left to try, so the way on may be where the sources had a wall.
-                weights[weights == self._lowered] = 0
-                self._lowered = None
+                self.penalties = None
 
 
 def _agreed_penalties(tables: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from raytransfer.matching.action_prior import ActionPrior
 from raytransfer.matching.attempt import Attempt
 from raytransfer.matching.auto_settings import AUTO
+from raytransfer.matching.planning import Planner
 from raytransfer.matching.residuals import (
     Evidence,
     bellman_residuals,
@@ -17,13 +18,15 @@ from raytransfer.matching.residuals import (
 
 
 def auto(attempt: Attempt) -> None:
-    """Learn greedily, helped by the sources whose values fit the transitions seen so far.
+    """Learn as `planning` does, helped by the sources whose values fit the transitions so far.
 
     They help in two ways. Actions that they agree are heavily penalised are tried last. And if a
-    few episodes from one source's values clearly beat the learner's own, it carries on from those.
+    few episodes from one source's values clearly beat the learner's own, it adopts those values:
+    as a table's prior, or as the RBF weights to learn on from.
     """
     own = attempt.learner
     own.rule = own.rule._replace(explore_prob=0.0)
+    planner = Planner(attempt) if own.basis.tabular else None
     # A first episode from zero values can take thousands of steps, and a few hundred tell enough.
     recent = [attempt.try_episode(own, AUTO.short_episode)]
     if not attempt.done and not _fitting_sources(
@@ -38,20 +41,23 @@ def auto(attempt: Attempt) -> None:
     for episodes in attempt.rounds():
         evidence = gather_evidence(own.experience, own.basis)
         sources = _fitting_sources(attempt, evidence)
-        if attempt.learner is own:
-            failing = max(recent[-AUTO.probe_episodes :]) <= _clearly_above(prior.level)
-            prior.update(attempt.library.weights, sources, evidence, level, failing)
         for source in prober.shortlist(sources):
             if returns := prober.adopt_if_better(source, level):
                 recent, level = returns, float(np.mean(returns))
+        if planner:
+            failing = max(recent[-AUTO.probe_episodes :]) <= _clearly_above(prior.level)
+            prior.update(attempt.library.weights, sources, evidence, level, failing)
+            planner.update(prior.penalties)
 
         recent = [*recent, *attempt.learn(episodes)][-AUTO.recent_episodes :]
         level = max(level, float(np.median(recent)))
-        if attempt.learner is own:
+        if attempt.source is None:
             own_level = level
         elif len(recent) == AUTO.recent_episodes and np.mean(recent) < own_level:
             attempt.learner, attempt.source = own, None
             recent, level = [own_level], own_level
+    if planner:
+        planner.finish()
 
 
 @dataclass
@@ -81,7 +87,9 @@ class Prober:
             return []
         self.next_try[source] = math.inf
 
-        learner = replace(attempt.learner, weights=weights.copy(), rng=attempt.rng)
+        # By Q-learning, since planning would soon replace the values that are on trial.
+        rule = attempt.learner.rule._replace(backups=0)
+        learner = replace(attempt.learner, weights=weights.copy(), rule=rule, rng=attempt.rng)
         max_shortfall = AUTO.shortfall_share * (predicted - level)
         returns: list[float] = []
         while attempt.left and len(returns) < AUTO.probe_episodes:
@@ -103,9 +111,9 @@ class Prober:
             return []
 
         attempt.keep_checkpoint(weights)
-        if learner.basis.tabular:
-            learner.weights -= AUTO.pessimism * np.ptp(learner.weights)
-        attempt.learner, attempt.source = learner, source
+        attempt.source = source
+        if not learner.basis.tabular:
+            attempt.learner = learner
         return returns
 
     def _affordable(self, predicted: float, level: float) -> bool:

@@ -44,9 +44,6 @@ class AutoSettings:
     # Adopting a source's values.
     clear_gain: float = 0.25
     """A source must beat the learner's returns by this share of their magnitude."""
-    pessimism: float = 0.3
-    """An adopted table is lowered by this share of its range. Actions that work in the target
-    then rise above untried ones, and the learner stops looking for the source's goal."""
     recent_episodes: int = 10
     """Returns are judged over this many episodes. An adopted source is dropped if their mean
     falls below what the learner earned without it."""
@@ -59,11 +56,9 @@ class AutoSettings:
     """Penalties that must be predicted, and then met in the target, before the rest are used."""
     confirmed_share: float = 0.8
     """Of the penalised actions tried in the target, the share that must have been penalised."""
-    prior_learning_rate: float = 0.05
-    """Below this learning rate there is no prior: one imagined try would teach too little."""
     stall_growth: float = 1.5
-    """The prior is withdrawn from a failing learner that has seen no new transition while its
-    steps have grown by this factor."""
+    """The prior is withdrawn from a failing learner that has tried no new action while its steps
+    have grown by this factor."""
 
 
 AUTO = AutoSettings()

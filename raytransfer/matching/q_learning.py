@@ -12,6 +12,7 @@ from numba import njit
 
 from raytransfer.errors import InputError
 from raytransfer.matching.features import Basis, encode
+from raytransfer.matching.model import NO_MODEL, Model, back_up, count, is_counting, sweep
 from raytransfer.tasks.compiled import uncounted
 from raytransfer.tasks.seeds import seeded_globals
 from raytransfer.tasks.worlds import World, reset, step
@@ -35,6 +36,12 @@ class Rule(NamedTuple):
     """How far an episode's TD errors may sum below zero before it is cut short."""
     grace: float = 0.0
     """It is cut only after going on for this multiple of the steps that it had taken by then."""
+    backups: int = 0
+    """With a model: states backed up after each step, in place of the TD update."""
+    new_backups: int = 0
+    """The same, after a transition that is the first of its kind."""
+    prior_count: float = 0.0
+    """The visits that the model's prior counts for."""
 
 
 class Experience(NamedTuple):
@@ -67,6 +74,8 @@ class Learner:
     rule: Rule
     rng: np.random.Generator
     experience: Experience
+    model: Model = NO_MODEL
+    """For a table: it counts every transition, and `rule.backups` plans on it."""
 
     def run(
         self, episodes: int, advice: np.ndarray | None = None, step_limit: int = NO_LIMIT
@@ -85,19 +94,19 @@ class Learner:
             np.zeros(len(self.weights), np.float32),
         )
         with nullcontext() if compiled else seeded_globals(0):
-            count = loop(
+            finished = loop(
                 *(self.world, self.basis.waves, self.weights, advice, self.rule, self.experience),
-                *(self.rng, played, step_limit, scratch),
+                *(self.model, self.rng, played, step_limit, scratch),
             )
         if not self.basis.tabular and not np.isfinite(self.weights).all():
             raise InputError("Q-learning diverged; lower its learning_rate or discount")
-        return Episodes(*(column[:count].copy() for column in played))
+        return Episodes(*(column[:finished].copy() for column in played))
 
     def copy(self) -> "Learner":
         """A learner that would do just the same from here, and remembers none of it."""
         forgetful = Experience.empty(0, self.basis.state_size)
-        weights, rng = self.weights.copy(), deepcopy(self.rng)
-        return replace(self, weights=weights, rng=rng, experience=forgetful)
+        weights, rng, model = deepcopy((self.weights, self.rng, self.model))
+        return replace(self, weights=weights, rng=rng, experience=forgetful, model=model)
 
 
 def new_learner(
@@ -169,6 +178,7 @@ def _run(
     advice: np.ndarray,
     rule: Rule,
     experience: Experience,
+    model: Model,
     rng: Any,
     played: Episodes,
     step_limit: int,
@@ -209,6 +219,16 @@ def _run(
             change = np.float32(rule.learning_rate * error)
             if len(features):
                 _add(weights, action, features_before, change)
+            elif is_counting(model):
+                origin, result = int(before[0]), int(state[0])
+                is_new = count(model, origin, action, reward, result, terminated)
+                if rule.backups:
+                    back_up(model, weights, origin, rule.discount, rule.prior_count)
+                    backups = rule.new_backups if is_new else rule.backups
+                    sweep(model, weights, backups, rule.discount, rule.prior_count)
+                    back_up(model, weights, result, rule.discount, rule.prior_count)
+                else:
+                    weights[action, origin] += change
             else:
                 weights[action, int(before[0])] += change
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from pathlib import PurePath
 
+from raytransfer.analysis.comparison import WITHOUT_EXPLORE_PROB
 from raytransfer.config.schema import MatchExperiment, SourceFamily
 from raytransfer.config.sweeps import Needs
 from raytransfer.errors import InputError
@@ -26,7 +27,6 @@ MOST_FOR_HINDSIGHT = 200
 MOST_DEEP_SOURCES = 1_000
 # Making every task of a large family would take long, and workers check the rest.
 CHECKED_PER_FAMILY = 100
-NEVER_EXPLORE = ("greedy",)
 
 
 @dataclass
@@ -83,7 +83,7 @@ def plan_match(config: MatchExperiment) -> MatchPlan:
         find_method(method)
     settings = list(
         dict.fromkeys(
-            (method, 0.0 if method in NEVER_EXPLORE else explore_prob)
+            (method, 0.0 if method in WITHOUT_EXPLORE_PROB else explore_prob)
             for method in config.methods
             for explore_prob in config.explore_prob
         )

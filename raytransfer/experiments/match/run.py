@@ -13,6 +13,7 @@ from raytransfer.matching.auto_settings import AUTO
 from raytransfer.matching.cases import best_row, run_cases
 from raytransfer.matching.final_policy import FINAL_POLICY
 from raytransfer.matching.library import Library
+from raytransfer.matching.planning import PLANNING
 from raytransfer.progress import Progress
 from raytransfer.runs.folder import RunFolder
 
@@ -34,7 +35,8 @@ def _run_trials(
 ) -> dict[str, Any]:
     # Trials saved by an earlier version lack this column, and are run again.
     parts = [part for part in folder.read_parts(PARTS) if "selection_steps" in part]
-    folder.write_json("settings", {"auto": asdict(AUTO), "final_policy": asdict(FINAL_POLICY)})
+    settings = {"auto": AUTO, "planning": PLANNING, "final_policy": FINAL_POLICY}
+    folder.write_json("settings", {name: asdict(each) for name, each in settings.items()})
     done = {number for part in parts for number in part["number"].tolist()}
     jobs = [job for job in enumerate(plan.cases) if job[0] not in done]
     drawn = _cases_to_draw(plan)
