@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from raytransfer.experiments.adapt import adapt
     from raytransfer.experiments.checks import check
     from raytransfer.experiments.launch import run
+    from raytransfer.experiments.rank import rank
     from raytransfer.experiments.results import Run, compare, load_run, report
     from raytransfer.matching.lsm import LatentStructureMatcher
     from raytransfer.tasks.variants.wrapper import Disguise
@@ -24,6 +25,7 @@ __all__ = [
     "check",
     "compare",
     "load_run",
+    "rank",
     "report",
     "run",
 ]
@@ -31,6 +33,7 @@ __all__ = [
 # Resolved on first use, because torch and Ray take seconds to import.
 _HOMES = {
     "adapt": "experiments.adapt",
+    "rank": "experiments.rank",
     "run": "experiments.launch",
     "check": "experiments.checks",
     "Run": "experiments.results",

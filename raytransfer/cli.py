@@ -81,6 +81,38 @@ def check(
 
 
 @app.command()
+def rank(
+    library: Annotated[
+        list[str],
+        typer.Argument(
+            help="Sweeps of sources, source runs or bundled names.", metavar="LIBRARY..."
+        ),
+    ],
+    target: Annotated[
+        str, typer.Argument(help="An id, or '{env: ID, variants: [...]}' as in a config.")
+    ],
+    steps: Annotated[int, typer.Option(help="The most target steps.")] = 10_000,
+    seed: Annotated[int, typer.Option(help="Of everything random.")] = 0,
+    top: Annotated[int, typer.Option(min=1, help="Rows to print.")] = 10,
+    out: Annotated[str | None, typer.Option(help="A new CSV file or S3 URI for all rows.")] = None,
+    allow_code: AllowCode = False,
+) -> None:
+    """Rank sources by how well they fit a target, the best first. Starts no Ray."""
+    from raytransfer.config.yaml_text import parse_yaml
+    from raytransfer.runs.storage import place, write_atomically
+    from raytransfer.runs.tables import to_csv
+
+    if out and place(out).exists():
+        raise InputError(f"{out} exists; choose a new file")
+    task = parse_yaml(target, "the target") if target.lstrip().startswith("{") else target
+    table = raytransfer.rank(library, task, steps, seed, allow_code=allow_code)
+    shown = table.head(top).drop(columns="env").dropna(axis=1, how="all")
+    print(shown.to_string(index=False, na_rep="", float_format="{:.3g}".format))
+    if out:
+        write_atomically(place(out), to_csv(table))
+
+
+@app.command()
 def evaluate(
     run: SavedRun,
     episodes: Annotated[int | None, typer.Option(help="By default, the run's own number.")] = None,

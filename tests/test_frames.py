@@ -164,7 +164,7 @@ def test_a_generator_that_the_method_cannot_fit_is_refused():
 def test_another_game_does_not_resemble_the_source(pong):
     other = collect(make_task("ALE/Freeway-v5"), None, 1000, seed=0).without_flashes()
     random = RandomPlay(pong.random_memory, other, *2 * [pong.agent.action_space])
-    assert method().resemblance(random) < RESEMBLES_FROM
+    assert method().rough_fit(random).resemblance < RESEMBLES_FROM
 
 
 @pytest.mark.slow

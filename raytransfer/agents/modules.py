@@ -11,6 +11,7 @@ from raytransfer.tasks.rollouts import Policy
 
 # Smaller networks act faster on a CPU than their states reach a GPU.
 LARGE_FROM = 3_000_000
+STATES_AT_ONCE = 100
 
 
 def to_arrays(module: nn.Module) -> dict[str, np.ndarray]:
@@ -34,6 +35,12 @@ def as_policy(module: nn.Module) -> Policy:
     # A module that keeps state must hear of episodes and actions.
     vars(policy).update({name: getattr(module, name, None) for name in ("restart", "took")})
     return policy
+
+
+def in_parts(module: nn.Module, states: np.ndarray) -> np.ndarray:
+    """Its outputs for many states, of which only a few are in memory as floats at a time."""
+    policy, parts = as_policy(module), np.array_split(states, len(states) // STATES_AT_ONCE + 1)
+    return np.concatenate([policy(part) for part in parts])
 
 
 def _apply(module: nn.Module, device: str, states: np.ndarray) -> np.ndarray:

@@ -102,7 +102,8 @@ def _choice(summary: Mapping[str, Any]) -> list[str]:
     if "ranking" not in summary:
         return []
     role = "chosen" if summary["matched"] else "nearest"
-    return [f"The {role} source of {len(summary['ranking']):,} is {summary['chosen_source']}."]
+    count = summary.get("ranked_sources", len(summary["ranking"]))
+    return [f"The {role} source of {count:,} is {summary['chosen_source']}."]
 
 
 def _steps(steps: int | None) -> str:

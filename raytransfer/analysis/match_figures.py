@@ -21,11 +21,13 @@ def match_figures(run: RunFolder) -> Iterator[Drawn]:
         return
     trials, structure = run.read_table("trials"), run.read_arrays("structure")
     colours = {method: PALETTE(n % 10) for n, method in enumerate(trials["method"].unique())}
-    caption = "Mean return over all episodes, with 95% intervals (the paper's figure 4)."
+    caption = "Mean return while learning, with 95% intervals (the paper's figure 4)."
     yield "returns", caption, _bars(pd.DataFrame(run.summary["methods"]), colours)
     curves = run.read_arrays("curves")["returns"]
     caption = "Return while learning, with 95% intervals (the paper's figures 3, 5 and 7)."
-    yield "curves", caption, _curves(trials, curves, run.config["episodes"], colours)
+    is_dqn = run.config["learner"].get("trainer") == "dqn"
+    span = ("step", run.config["dqn"]["steps"]) if is_dqn else ("episode", run.config["episodes"])
+    yield "curves", caption, _curves(trials, curves, *span, colours)
     yield "embedding", "Sources and learned targets, aligned jointly by LSM.", _embedding(structure)
     caption = "Proximity, (1 + cosine) / 2, between each source and each learned target."
     yield "similarity", caption, _similarity(structure)
@@ -57,10 +59,10 @@ def _bars(methods: pd.DataFrame, colours: dict[str, Any]) -> Figure:
 
 
 def _curves(
-    trials: pd.DataFrame, curves: np.ndarray, episodes: int, colours: dict[str, Any]
+    trials: pd.DataFrame, curves: np.ndarray, unit: str, length: int, colours: dict[str, Any]
 ) -> Figure:
     figure, panels = _panels(trials, sharey="row")
-    across = (np.arange(curves.shape[1]) + 0.5) * episodes / curves.shape[1]
+    across = (np.arange(curves.shape[1]) + 0.5) * length / curves.shape[1]
     for axes, rows in panels:
         for method, runs in rows.groupby("method", sort=False):
             units = runs[independent_unit(runs)].to_numpy()
@@ -73,7 +75,7 @@ def _curves(
         if np.abs(curves).max() > 1000:
             axes.set_yscale("symlog", linthresh=100)
             plain_numbers(axes.yaxis)
-        axes.set(xlabel="episode", ylabel="return")
+        axes.set(xlabel=unit, ylabel="return")
         axes.label_outer()
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5)
     return figure

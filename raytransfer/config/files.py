@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from raytransfer.config.changes import apply
 from raytransfer.config.overrides import apply_override, parse_override
-from raytransfer.config.schema import EXPERIMENTS, Config, Experiment, SweepKeys
+from raytransfer.config.schema import EXPERIMENTS, Config, Experiment, SweepKeys, TaskConfig
 from raytransfer.config.sweeps import Sweep, point_changes, sweep_points, swept_keys
 from raytransfer.config.yaml_text import parse_yaml
 from raytransfer.errors import InputError, suggest
@@ -48,6 +48,11 @@ def load_config(config: ConfigLike, overrides: Sequence[str] = ()) -> Config | S
         trials.append((point, _validated(model, trial)))
     written = to_jsonable_python(raw) | keys.model_dump(mode="json", include=set(names))
     return Sweep(keys, written, trials)
+
+
+def task_config(task: Mapping[str, Any]) -> TaskConfig:
+    """Check what a config would hold under `target`."""
+    return _validated(TaskConfig, dict(task))
 
 
 def _kind(raw: dict[str, Any]) -> str:

@@ -259,7 +259,7 @@ Sources = Annotated[list[OneSource], Field(min_length=1, max_length=1000), Tag("
 
 class TargetExperiment(Experiment):
     source: Annotated[Annotated[OneSource, Tag("<one>")] | Sources, ONE_OR_LIST]
-    """A bundled name, a source run's folder, a task with or without `q`; or a list of these."""
+    """A bundled name, a source run, a library, a task with or without `policy`; or a list."""
     target: TargetConfig
     """The new task."""
     loss: LossConfig = LossConfig()
@@ -321,12 +321,20 @@ class TargetFamily(Family):
 
 
 class LearnerConfig(Section):
+    trainer: Literal["q_learning", "dqn"] = Field(
+        default="q_learning", exclude_if=lambda name: name == "q_learning"
+    )
+    """With `dqn`, RLlib's DQN learns each target, under the `dqn` keys."""
     learning_rate: float | None = Field(default=None, gt=0, le=1)
     """By default 0.3 for a table and 0.01 for RBF features."""
     discount: Probability = 0.99
     """Discount factor, for sources and targets alike."""
     max_steps: int = Field(default=1_000, ge=1)
     """Steps after which a target's episode is cut short."""
+    goal: float | None = Field(default=None, exclude_if=lambda goal: goal is None)
+    """A score. With one, DQN's trials measure `steps_to_goal`."""
+    check_every: int = Field(default=4_000, ge=1, exclude_if=lambda steps: steps == 4_000)
+    """Steps between the evaluations that look for `goal`. Nothing is learned or chosen by them."""
 
 
 class SourceTraining(Section):

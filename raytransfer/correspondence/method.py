@@ -11,8 +11,9 @@ from raytransfer.config.schema import CorrespondenceConfig, LossConfig, overridd
 from raytransfer.correspondence.actions.effects import ActionSettings
 from raytransfer.correspondence.learner import Learner, LearnerSettings, Worker
 from raytransfer.correspondence.pair import Correspondence
-from raytransfer.correspondence.problem import Problem, RandomPlay, TaskShape
+from raytransfer.correspondence.problem import Problem, RandomPlay, RoughFit, TaskShape
 from raytransfer.correspondence.selection import SelectionSettings
+from raytransfer.correspondence.shortlist import ShortlistSettings
 from raytransfer.errors import InputError
 
 # Both rest on a resemblance, which the other generators do not give.
@@ -24,6 +25,7 @@ class Settings:
     """The tunable numbers of each stage. A method with more stages adds them in a subclass."""
 
     actions: ActionSettings = field(default_factory=ActionSettings)
+    shortlist: ShortlistSettings = field(default_factory=ShortlistSettings)
     training: LearnerSettings = field(default_factory=LearnerSettings)
     selection: SelectionSettings = field(default_factory=SelectionSettings)
     verdict: VerdictSettings = field(default_factory=VerdictSettings)
@@ -108,9 +110,9 @@ class Method:
             )
         return None
 
-    def resemblance(self, random: RandomPlay) -> float:
-        """From 0 to 1, to rank several sources cheaply. By default they all tie."""
-        return 1.0
+    def rough_fit(self, random: RandomPlay) -> RoughFit:
+        """To rank several sources cheaply. By default they all tie."""
+        return RoughFit(1.0)
 
     def align(self, problem: Problem) -> list[Start]:
         """The best start, then any that only play can tell from it."""

@@ -1,5 +1,6 @@
 """A transfer from start to end: gather, align, train, select. It knows of no files and no Ray."""
 
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -9,7 +10,7 @@ from raytransfer.config.schema import EvaluationConfig
 from raytransfer.correspondence.actions.effects import match_actions
 from raytransfer.correspondence.candidates import Selection, select_map
 from raytransfer.correspondence.method import Method, Start
-from raytransfer.correspondence.problem import Problem, SourceData
+from raytransfer.correspondence.problem import Problem, RandomPlay, RoughFit, SourceData
 from raytransfer.correspondence.selection import Race
 from raytransfer.correspondence.training import Trained, Trainer, TrainingLoop, train_here
 from raytransfer.progress import Progress
@@ -25,6 +26,12 @@ def gather_memory(target: Task, steps: int, seed: int) -> Memory:
     return random_play(target, steps, derive_seed(seed, "target"))
 
 
+def rough_fit(method: Method, random: RandomPlay, seed: int) -> RoughFit:
+    """What `Pipeline.align` begins by finding, on this `seed`."""
+    torch.manual_seed(derive_seed(seed, "generators"))
+    return method.rough_fit(random)._replace(random_state=torch.get_rng_state())
+
+
 @dataclass
 class Pipeline:
     """Each stage is a method that takes and gives values, so a subclass can save them."""
@@ -38,6 +45,8 @@ class Pipeline:
     """How the paper's rounds of play are run."""
     progress: Progress = field(default_factory=lambda: Progress(quiet=True))
     trainer: Trainer = train_here
+    step_limit: int = 0
+    """The count of the target's steps at which play ends. `run` sets it."""
 
     def __post_init__(self) -> None:
         self.target = self.target.counting_from(0)
@@ -45,13 +54,13 @@ class Pipeline:
     def run(self) -> Selection:
         memory = self.gather()
         problem = self.source.facing(memory, self.target.action_space)
-        self._step_limit = len(memory)
+        self.step_limit = len(memory)
         if self.target.live:
-            self._step_limit += self.method.config.selection_steps
+            self.step_limit += self.method.config.selection_steps
         start = self.align(problem)
         trained = self.train(start, problem)
         # The paper's rounds of play come on top of the budget.
-        self._step_limit += trained.play_steps
+        self.step_limit += trained.play_steps
         return self.select(start, trained, problem)
 
     def gather(self) -> Memory:
@@ -61,8 +70,13 @@ class Pipeline:
     def align(self, problem: Problem) -> Start:
         """The start to train. Among near ties, play decides."""
         torch.manual_seed(derive_seed(self.seed, "generators"))
+        # Aligning finishes the fit in place.
+        rough = deepcopy(self.source.rough_fit)
+        if rough and rough.random_state is not None:
+            torch.set_rng_state(rough.random_state)
         with self.progress.stage("Aligning"):
-            starts = [self._with_actions(start, problem) for start in self.method.align(problem)]
+            starts = self.method.align(replace(problem, rough_fit=rough))
+            starts = [self._with_actions(start, problem) for start in starts]
             if len(starts) == 1:
                 return starts[0]
             settings, left = self.method.settings.selection, self._steps_left
@@ -105,7 +119,7 @@ class Pipeline:
 
     @property
     def _steps_left(self) -> int:
-        return max(self._step_limit - self.target.steps, 0)
+        return max(self.step_limit - self.target.steps, 0)
 
     def _with_actions(self, start: Start, problem: Problem) -> Start:
         if self.target.continuous or not self.method.maps_actions:

@@ -1,7 +1,9 @@
 """What a method may know of the two tasks."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from torch import Tensor
 
 from raytransfer.agents.agent import Agent
 from raytransfer.correspondence.dynamics import Model
@@ -55,6 +57,17 @@ class RandomPlay(NamedTuple):
         return self._replace(target=self.target.undelayed(delay))
 
 
+class RoughFit(NamedTuple):
+    """The part of an alignment that needs no agent, and so ranks sources."""
+
+    resemblance: float
+    """From 0 to 1."""
+    found: Any = None
+    """Whatever the method's `align` goes on from."""
+    random_state: Tensor | None = None
+    """Torch's afterwards, so that going on from the fit equals making it again."""
+
+
 @dataclass(frozen=True)
 class SourceData:
     """An agent, and what is known of its own task."""
@@ -63,6 +76,8 @@ class SourceData:
     dynamics: Model
     agent_memory: Memory
     random_memory: Memory
+    rough_fit: RoughFit | None = field(default=None, kw_only=True)
+    """To the target at hand, if ranking has made one."""
 
     @property
     def action_space(self) -> ActionSpace:
@@ -87,3 +102,5 @@ class Problem:
     random: RandomPlay
     player: Player | None = None
     """More play, during training, for a method that `plays_in_training`."""
+    rough_fit: RoughFit | None = None
+    """During `align`, what `Method.rough_fit` gives, if that is known already."""

@@ -15,6 +15,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
+from raytransfer.agents.agent import Agent
 from raytransfer.agents.dqn.imported import Trainable
 from raytransfer.agents.dqn.replay import ReplayBuffer
 from raytransfer.agents.modules import to_arrays
@@ -51,6 +52,8 @@ class FlatDQN(DQN):
         self.episodes: list[dict[str, float]] = []
         """Each training episode's return, and the steps taken when the learner received it."""
         self.runner_nodes: set[str] = set()
+        self.adviser: Agent | None = None
+        """Exploration takes its best action in place of a random one, as in LSM's Algorithm 2."""
         self._asked: list[int] = []
         """The runners whose fragments are on their way."""
         self._deaths_in_a_row: Counter[int] = Counter()
@@ -164,6 +167,7 @@ class FlatDQN(DQN):
                 self.env_steps, [0, settings.explore_steps], [1, settings.explore_prob]
             ),
             "env_steps": self.env_steps,
+            "adviser": self.adviser,
         }
         group, is_local = self.env_runner_group, not self.config.num_env_runners
         runners = [0] if is_local else group.healthy_env_runner_ids()

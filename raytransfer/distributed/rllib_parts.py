@@ -19,6 +19,7 @@ from ray.rllib.env import INPUT_ENV_SPACES
 from ray.rllib.env.env_runner import EnvRunner
 from torch import Tensor
 
+from raytransfer.agents.agent import Agent
 from raytransfer.agents.dqn.augmentation import Augmenter
 from raytransfer.agents.dqn.imported import Trainable
 from raytransfer.agents.dqn.network import QNetwork
@@ -27,7 +28,7 @@ from raytransfer.distributed.runtime import node_name
 from raytransfer.hardware import keep_freed_memory, mixed_precision
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.memory import Memory
-from raytransfer.tasks.rollouts import Rollout
+from raytransfer.tasks.rollouts import Rollout, advised
 from raytransfer.tasks.seeds import derive_seed
 
 Batch = dict[str, Tensor]
@@ -135,7 +136,13 @@ class MemoryRunner(EnvRunner):
             self._watching.enter_context(config.env_config["watch"].applied())
 
     def sample(
-        self, *, weights: dict[str, np.ndarray], explore_prob: float, env_steps: int, steps: int
+        self,
+        *,
+        weights: dict[str, np.ndarray],
+        explore_prob: float,
+        env_steps: int,
+        steps: int,
+        adviser: Agent | None,
     ) -> Fragment | Exception:
         """Take `steps` steps: a multiple of its environments, or the last few of the training."""
         network = self.module.network
@@ -148,7 +155,11 @@ class MemoryRunner(EnvRunner):
             if not self.rollout or self.rollout.envs.count != count:
                 self._close_rollout()
                 self.rollout = self._start(env_steps, count)
-            memory = self.rollout.record(as_policy(network), explore_prob, steps // count)
+            policy = as_policy(network)
+            if adviser:
+                seed = derive_seed(self.config.env_config["seed"], "advice", env_steps)
+                policy, explore_prob = advised(policy, as_policy(adviser), explore_prob, seed), 0
+            memory = self.rollout.record(policy, explore_prob, steps // count)
         except Exception as error:
             # If raised, RLlib would restart this runner and meet the same fault for ever.
             error.add_note(traceback.format_exc())

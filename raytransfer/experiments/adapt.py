@@ -1,40 +1,34 @@
 """`adapt`: the default transfer, between live objects and in this process."""
 
-import os
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from raytransfer.agents.importers.live import as_agent
 from raytransfer.analysis.findings import verdict
 from raytransfer.config.files import load_config
-from raytransfer.config.schema import MOST_TARGET_STEPS, TransferExperiment, with_defaults
-from raytransfer.correspondence.methods import find_method
+from raytransfer.config.schema import TransferExperiment
 from raytransfer.correspondence.problem import TaskShape
 from raytransfer.errors import InputError
 from raytransfer.experiments.agent_files import import_agent
+from raytransfer.experiments.in_process import budgeted_method, check_steps, in_this_process
 from raytransfer.experiments.jobs import Job
 from raytransfer.experiments.plans import TransferPlan
 from raytransfer.experiments.replay import Replay
 from raytransfer.experiments.results import Run, UnsavedRun
 from raytransfer.experiments.scores import await_returns, begin_scoring
 from raytransfer.experiments.transfer.run import keep_agent, run_transfer
-from raytransfer.hardware import keep_freed_memory, torch_threads
 from raytransfer.progress import Progress
 from raytransfer.runs.bundled import bundled_sources
 from raytransfer.runs.claims import claim
 from raytransfer.runs.folder import RunFolder
 from raytransfer.runs.storage import place
 from raytransfer.runs.trust import Trust
-from raytransfer.sources.library import find_source
+from raytransfer.sources.library import find_choices, find_source
 from raytransfer.sources.model import fit_model
 from raytransfer.sources.source import Source, agent_memory, check_agent, random_memory
 from raytransfer.tasks.environments import BorrowedTask, Task
 from raytransfer.tasks.given import EnvLike, as_task
-
-LEAST_STEPS = 200
 
 
 def adapt(
@@ -79,10 +73,7 @@ def adapt(
         >>> result = rt.adapt(model, "CartPole-v1", changed_env)  # doctest: +SKIP
         >>> env = result.wrap(changed_env)  # doctest: +SKIP
     """
-    if not LEAST_STEPS <= steps <= MOST_TARGET_STEPS:
-        raise InputError(
-            f"steps should be from {LEAST_STEPS} to {MOST_TARGET_STEPS:,}, not {steps}"
-        )
+    check_steps(steps)
     if episodes < 2 and episodes != 0:
         raise InputError(f"episodes should be at least 2, or 0 for no scores, not {episodes}")
     if out and (place(out) / "run.json").exists():
@@ -92,9 +83,7 @@ def adapt(
         correspondence["method"] = f"{method.__module__}:{method.__qualname__}"
     progress, saved = Progress(quiet), _source_run(agent, Trust(allow_code))
     with ExitStack() as stack:
-        stack.enter_context(torch.random.fork_rng(devices=[]))
-        stack.enter_context(torch_threads(min(max((os.cpu_count() or 1) - 1, 1), 8)))
-        keep_freed_memory()
+        stack.enter_context(in_this_process())
         target = stack.enter_context(as_task(target_env))
         if saved:
             source = Source.load(saved)
@@ -140,11 +129,14 @@ def adapt(
 def _source_run(agent: Any, trust: Trust) -> RunFolder | None:
     """The finished source that `agent` names, if it names one."""
     if isinstance(agent, RunFolder):
-        return find_source(str(agent.path), trust if trust.everything else agent.trust)
-    is_name = isinstance(agent, str | Path)
-    if is_name and (str(agent) in bundled_sources() or (place(agent) / "run.json").exists()):
-        return find_source(str(agent), trust)
-    return None
+        name, trust = str(agent.path), trust if trust.everything else agent.trust
+    elif not isinstance(agent, str | Path) or (
+        (name := str(agent)) not in bundled_sources() and not (place(name) / "run.json").exists()
+    ):
+        return None
+    if find_choices(name, trust):
+        raise InputError(f"{name} is a library; give one source, such as rank(...).source[0]")
+    return find_source(name, trust)
 
 
 def _plan(
@@ -152,11 +144,7 @@ def _plan(
 ) -> TransferPlan:
     config = load_config(keys)
     assert isinstance(config, TransferExperiment)
-    method = find_method(config.correspondence, config.loss, target.layout.pixels)
-    random = method.random_steps(steps)
-    budget = {"memory_steps": random, "selection_steps": steps - random}
-    method = type(method)(with_defaults(config.correspondence, budget), config.loss)
-    method.check(can_play=True, chooses_source=False)
+    method = budgeted_method(config, target, steps, chooses_source=False)
     if reason := method.why_unfit(agent, TaskShape.of(target)):
         raise InputError(reason)
     if method.config.workers > 1:

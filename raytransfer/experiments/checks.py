@@ -15,6 +15,7 @@ from raytransfer.errors import InputError
 from raytransfer.experiments.inputs import fingerprints
 from raytransfer.experiments.planner import Planner
 from raytransfer.experiments.plans import SourcePlan
+from raytransfer.experiments.sweep.growth import continuing
 from raytransfer.experiments.sweep.plan import SweepPlan, TrialPlan
 from raytransfer.runs.claims import check_usable
 from raytransfer.runs.storage import Place, place
@@ -48,11 +49,12 @@ def check_locally(
     loaded, planner = load_config(config, overrides), Planner()
     plan: Plan
     if isinstance(loaded, Sweep):
+        loaded, smaller = continuing(loaded, place(out)) if out else (loaded, None)
         points, configs = map(list, zip(*loaded.trials, strict=True))
         # Seeds share the source that is trained for the first.
         with watching(max(each.step_seconds for each in configs)):
             trials = [_plan(each, planner, configs[0].seed) for each in configs]
-        plan = SweepPlan(loaded.written, loaded.keys.tune, points, trials)
+        plan = SweepPlan(loaded.written, loaded.keys.tune, points, trials, smaller)
     else:
         with watching(loaded.step_seconds):
             plan = _plan(loaded, planner, loaded.seed)
@@ -92,6 +94,11 @@ def written(plan: Plan) -> dict[str, Any]:
     return plan.written if isinstance(plan, SweepPlan) else plan.config.model_dump(mode="json")
 
 
+def outgrown(plan: Plan) -> dict[str, Any] | None:
+    """The config that `plan` replaces in its folder, by adding trials to it."""
+    return plan.outgrown if isinstance(plan, SweepPlan) else None
+
+
 def _plan(config: Config, planner: Planner, source_seed: int) -> TrialPlan:
     if isinstance(config, SourceExperiment):
         _check_q(source := planner.source(config))
@@ -103,9 +110,11 @@ def _plan(config: Config, planner: Planner, source_seed: int) -> TrialPlan:
                 _check_q(origin)
         return transfer
     # Numba and scikit-learn would add a second or two to the other kinds.
-    from raytransfer.experiments.match.plan import plan_match
+    from raytransfer.experiments.match import dqn_plan, linear_plan
 
-    return plan_match(config)
+    if config.learner.trainer == "dqn":
+        return dqn_plan.plan_dqn_match(config)
+    return linear_plan.plan_linear_match(config)
 
 
 def _check_q(plan: SourcePlan) -> None:
@@ -135,6 +144,6 @@ def _check_out(out: Place, plan: Plan) -> None:
             "path that all nodes share, or an S3 URI"
         )
     try:
-        check_usable(out, written(plan), fingerprints(written(plan)))
+        check_usable(out, outgrown(plan) or written(plan), fingerprints(written(plan)))
     except OSError as error:
         raise InputError(f"cannot reach {out}: {error.strerror or error}") from error

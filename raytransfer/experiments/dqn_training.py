@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from raytransfer.agents.agent import Agent
 from raytransfer.agents.dqn.imported import Trainable
 from raytransfer.agents.dqn.network import QNetwork
 from raytransfer.agents.evaluation import Evaluation
@@ -52,6 +53,8 @@ class DQNTraining:
     """More columns for the next row of metrics."""
     history: list[Row] = field(default_factory=list)
     """Those rows, once it has run."""
+    adviser: Callable[[FlatDQN], Agent | None] = lambda algorithm: None
+    """Gives the agent whose actions the next iteration explores by; with None they are random."""
 
     def run(self) -> dict[str, Any]:
         """Save the best network. `other_steps` went on calibrating and choosing it."""
@@ -99,6 +102,7 @@ class DQNTraining:
         started, order = time.monotonic() - (rows[-1]["seconds"] if rows else 0), Order.CARRY_ON
         with job.progress.stage("Training DQN", settings.steps) as advance:
             while not (order or self._is_done(algorithm)):
+                algorithm.adviser = self.adviser(algorithm)
                 algorithm.train()
                 steps, running = algorithm.env_steps, _running_return(algorithm)
                 row = {"env_steps": steps, "seconds": time.monotonic() - started}

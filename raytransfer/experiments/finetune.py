@@ -1,6 +1,5 @@
 """`experiment: finetune`: DQN goes on learning the target through the frozen correspondence."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -8,9 +7,6 @@ import numpy as np
 from torch import nn
 
 from raytransfer.agents.dqn.imported import ImportedQNetwork, Trainable
-from raytransfer.agents.dqn.network import QNetwork
-from raytransfer.agents.dqn.units import value_units
-from raytransfer.agents.importers.imported import ImportedAgent
 from raytransfer.agents.modules import as_policy
 from raytransfer.agents.saved import load_agent, save_agent
 from raytransfer.config.schema import FinetuneConfig
@@ -20,19 +16,18 @@ from raytransfer.correspondence.generators import Acting
 from raytransfer.correspondence.pair import Correspondence
 from raytransfer.correspondence.pipeline import gather_memory
 from raytransfer.correspondence.rewards import reward_scale
-from raytransfer.distributed.dqn import FlatDQN
 from raytransfer.experiments.dqn_training import DQNTraining
+from raytransfer.experiments.goals import Goal, steps_to
 from raytransfer.experiments.jobs import Job
 from raytransfer.experiments.plans import TransferPlan
 from raytransfer.experiments.scores import score_entries
+from raytransfer.experiments.trainable import trainable
 from raytransfer.experiments.transfer.run import confirmed_map, describe_source, save_episode
 from raytransfer.experiments.transfer.scoring import Score, Scoring
 from raytransfer.experiments.transfer.stages import load_selection
 from raytransfer.runs.folder import Row
 from raytransfer.sources.source import Source
 from raytransfer.tasks.environments import Task
-from raytransfer.tasks.rollouts import play
-from raytransfer.tasks.seeds import derive_seed
 
 
 @dataclass(frozen=True)
@@ -93,7 +88,7 @@ def _transferred(
     results, selection = job.stage("transferred", transfer), load_selection(job.folder)
     task, pair = plan.target, selection.pair
     action_map = cast(ActionMap | None, pair.action_map)
-    network = _network(source, action_map, settings, selection.reward_scale)
+    network = trainable(source, action_map, settings, selection.reward_scale)
     if pair.maps_states:
         task = task.seen_through(MappedStates(Acting(pair.to_source)), network.state_shape)
     score = Score(results["start_score_returns"], is_unchanged=selection.kept == UNCHANGED)
@@ -111,24 +106,8 @@ def _unmapped(
     start = _Start(target, Correspondence.unchanged(target.state_shape), reward_scale=scale)
     if settings.start == "scratch":
         return start
-    network = _network(source, None, settings, scale)
+    network = trainable(source, None, settings, scale)
     return replace(start, network=network, score=scoring.unchanged())
-
-
-def _network(
-    source: Source, action_map: ActionMap | None, settings: FinetuneConfig, scale: float | None
-) -> Trainable:
-    """Q_S for the target's actions. `scale` takes the source's rewards to the target's."""
-    agent, memory = source.agent, source.agent_memory
-    if isinstance(agent, QNetwork):
-        return agent.with_actions(action_map.performs) if action_map else agent
-    assert isinstance(agent, ImportedAgent)
-    rewards = memory.rewards * (scale or 1)
-    memory = replace(memory, rewards=rewards.clip(-1, 1) if settings.clip_rewards else rewards)
-    units = value_units(agent, memory, settings.discount)
-    if action_map:
-        return ImportedQNetwork(agent, action_map.performs, units, action_map.spare)
-    return ImportedQNetwork(agent, range(agent.actions), units)
 
 
 def _train(plan: TransferPlan, settings: FinetuneConfig, start: _Start, job: Job) -> Row:
@@ -140,31 +119,12 @@ def _train(plan: TransferPlan, settings: FinetuneConfig, start: _Start, job: Job
     goal, spent = settings.goal, start.target_steps
     first = np.mean(start.score.returns) if plan.maps and start.score else -np.inf
     if goal is not None and first < goal:
-        training.measure = _goal_checks(plan, start.task, goal, settings.check_every)
+        training.measure = Goal(start.task, plan.config, goal, settings.check_every).measure
     results = training.run()
     results["mapping_steps"] = spent
     results["finetune_steps"] = results.pop("env_steps")
     results["target_steps"] = spent + results["finetune_steps"] + results["other_steps"]
     if goal is not None:
-        rows = training.history
-        reached = [row["env_steps"] for row in rows if row.get("check_score", np.nan) >= goal]
-        steps = [0] if first >= goal else reached
-        results |= {"goal": goal, "steps_to_goal": spent + steps[0] if steps else None}
+        steps = 0 if first >= goal else steps_to(goal, training.history)
+        results |= {"goal": goal, "steps_to_goal": None if steps is None else spent + steps}
     return results
-
-
-def _goal_checks(
-    plan: TransferPlan, task: Task, goal: float, every: int
-) -> Callable[[FlatDQN, list[Row]], Row]:
-    """Exploration lowers training returns, so the goal is checked as `score` is, on other seeds."""
-
-    def check(algorithm: FlatDQN, rows: list[Row]) -> Row:
-        is_due = algorithm.env_steps // every > (rows[-1]["env_steps"] if rows else 0) // every
-        if not is_due or any(row.get("check_score", np.nan) >= goal for row in rows):
-            return {}
-        # Here, since the runners may hold every CPU.
-        policy, seed = as_policy(algorithm.snapshot()), derive_seed(plan.config.seed, "checks")
-        played = play(task, policy, plan.config.evaluation, seed)
-        return {"check_score": float(np.mean(played.returns))}
-
-    return check

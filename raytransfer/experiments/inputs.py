@@ -24,6 +24,7 @@ from raytransfer.experiments.user_code import UserCode
 from raytransfer.runs.bundled import bundled_sources
 from raytransfer.runs.folder import RunFolder
 from raytransfer.runs.storage import Place, open_file, place
+from raytransfer.sources.library import INDEX
 
 MODULE_AND_NAME = re.compile(r"([^\W\d][\w.]*):\w[\w./-]*")
 # An argument with one of these words in its name is where an environment writes.
@@ -172,6 +173,9 @@ def _files_in(folder: Place) -> Iterator[tuple[str, Place]]:
     is_run = "run.json" in entries
     if "library.npz" in entries:
         names = ["library.npz"]
+    elif is_run and f"{INDEX}.json" in entries:
+        # Hashing a whole library would read every agent. The chosen one is checked by its run.
+        names = [f"{INDEX}.json"]
     elif is_run:
         names = [name for name in names if name in SOURCE_FILES or name.startswith("trial_")]
     for name in sorted(names):

@@ -10,6 +10,7 @@ from raytransfer.experiments.checks import (
     Plan,
     check_locally,
     cluster_address,
+    outgrown,
     step_seconds,
     written,
 )
@@ -42,7 +43,7 @@ def run(
     """
     plan, progress = check_locally(config, overrides, out, address), Progress(quiet)
     inputs = fingerprints(written(plan))
-    with claim(out, written(plan), inputs) as folder, ExitStack() as stack:
+    with claim(out, written(plan), inputs, outgrown(plan)) as folder, ExitStack() as stack:
         if not folder.summary["finished"]:
             stack.enter_context(watching(step_seconds(plan)))
             log = stack.enter_context(progress.other_output_to(stack.enter_context(_log(folder))))

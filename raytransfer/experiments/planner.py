@@ -31,8 +31,9 @@ from raytransfer.experiments.agent_files import import_agent
 from raytransfer.experiments.plans import SourcePlan, TransferPlan, check_memory, replay_bytes
 from raytransfer.runs.folder import RunFolder
 from raytransfer.runs.trust import Trust
-from raytransfer.sources.library import find_source
-from raytransfer.sources.ranking import shape_of
+from raytransfer.sources.entry import shape_of
+from raytransfer.sources.library import LibrarySource, find_choices, find_source
+from raytransfer.sources.ranking import unfit_reasons
 from raytransfer.sources.source import load_task_data
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.recorded import RecordedTask, recorded_memory
@@ -51,8 +52,14 @@ class _Known(NamedTuple):
 
     origin: RunFolder | SourcePlan
     shape: TaskShape
-    dqn: dict[str, Any] | None
-    """What trains it, unless it is the user's own."""
+
+    def dqn(self) -> dict[str, Any] | None:
+        """What trains it, unless it is the user's own."""
+        origin = self.origin
+        if isinstance(origin, SourcePlan):
+            return None if origin.agent else origin.config.dqn.model_dump()
+        *_, is_imported = agent_spaces(origin)
+        return None if is_imported else origin.config["dqn"]
 
 
 class Planner:
@@ -60,7 +67,7 @@ class Planner:
 
     def __init__(self) -> None:
         self._tasks: dict[str, Task] = {}
-        self._saved: dict[str, _Known] = {}
+        self._saved: dict[str, dict[str, _Known]] = {}
         self._agents: dict[str, Agent] = {}
         self._targets: dict[str, Task] = {}
 
@@ -100,30 +107,31 @@ class Planner:
         method = find_method(config.correspondence, config.loss, target.layout.pixels)
         listed = config.source if isinstance(config.source, list) else [config.source]
         first = config.model_copy(update={"seed": source_seed})
-        known = dict(self._know(each, first) for each in listed)
-        if len(known) < len(listed):
+        found = [self._know(each, first) for each in listed]
+        known = {name: each for part in found for name, each in part.items()}
+        if len(known) < sum(map(len, found)):
             raise InputError("source lists the same source twice")
-        reasons = {
-            name: method.why_unfit(each.shape, TaskShape.of(target)) for name, each in known.items()
-        }
+        is_library = any(isinstance(each.origin, LibrarySource) for each in known.values())
+        chooses = is_library or isinstance(config.source, list)
+        unfit = unfit_reasons({name: each.shape for name, each in known.items()}, target, method)
         if isinstance(config, FinetuneExperiment) and config.finetune.start != "scratch":
-            reasons = {
-                name: reasons[name] or _why_not_finetuned(name, known[name]) for name in known
-            }
-        unfit = {name: reason for name, reason in reasons.items() if reason}
+            others = (name for name in known if name not in unfit)
+            reasons = {name: _why_not_finetuned(name, known[name]) for name in others}
+            unfit |= {name: reason for name, reason in reasons.items() if reason}
         if len(unfit) == len(known):
             raise InputError("; ".join(dict.fromkeys(unfit.values())))
-        method.check(target.live, chooses_source=isinstance(config.source, list))
+        method.check(target.live, chooses_source=chooses)
         fitting = [each for name, each in known.items() if name not in unfit]
         changes: dict[str, Any] = {"correspondence": method.config}
-        if isinstance(config.source, SourceConfig) and fitting[0].dqn:
-            changes["dqn"] = DQNConfig(**fitting[0].dqn)
+        if isinstance(config.source, SourceConfig) and (dqn := fitting[0].dqn()):
+            changes["dqn"] = DQNConfig(**dqn)
         if isinstance(config, FinetuneExperiment):
-            changes["finetune"] = _checked_finetune(config, fitting, target)
+            changes["finetune"] = _checked_finetune(config, fitting, target, chooses)
             method = _for_finetuning(method)
         sources = {name: each.origin for name, each in known.items() if name not in unfit}
         config = config.model_copy(update=changes)
-        return TransferPlan(config, method, sources, target, changes.get("finetune"), unfit)
+        finetune = changes.get("finetune")
+        return TransferPlan(config, method, sources, target, finetune, unfit, chooses=chooses)
 
     def _target(self, config: TargetConfig) -> Task:
         if not config.transitions:
@@ -134,21 +142,24 @@ class Planner:
             self._targets[key] = task
         return self._targets[key]
 
-    def _know(self, given: str | SourceConfig, config: TargetExperiment) -> tuple[str, _Known]:
+    def _know(self, given: str | SourceConfig, config: TargetExperiment) -> dict[str, _Known]:
+        """One source, or all of a library's, by name."""
         if isinstance(given, SourceConfig):
             plan = self.source_for(config, given)
-            dqn = None if plan.agent else plan.config.dqn.model_dump()
             name = f"{given.agent} on {plan.task}" if given.agent else str(plan.task)
-            return name, _Known(plan, TaskShape.of(plan.task), dqn)
+            return {name: _Known(plan, TaskShape.of(plan.task))}
         if given not in self._saved:
-            folder = find_source(given, Trust(config.allow_code))
-            # Of a long list, only what is shortlisted is ever read whole.
-            if not isinstance(config.source, list):
-                load_task_data(folder)
-            *_, is_imported = agent_spaces(folder)
-            dqn = None if is_imported else folder.config["dqn"]
-            self._saved[given] = _Known(folder, shape_of(folder), dqn)
-        return given, self._saved[given]
+            trust = Trust(config.allow_code)
+            if library := find_choices(given, trust):
+                known = {name: _Known(each, each.entry.shape) for name, each in library.items()}
+            else:
+                folder = find_source(given, trust)
+                # Of a long list, only what is shortlisted is ever read whole.
+                if not isinstance(config.source, list):
+                    load_task_data(folder)
+                known = {given: _Known(folder, shape_of(folder))}
+            self._saved[given] = known
+        return self._saved[given]
 
 
 def _dqn_defaults(task: Task) -> dict[str, Any]:
@@ -179,7 +190,7 @@ def _check_finetune_target(target: Task) -> None:
 
 
 def _why_not_finetuned(name: str, source: _Known) -> str | None:
-    if source.dqn is not None:
+    if source.dqn() is not None:
         return None
     origin = source.origin
     agent = origin.agent if isinstance(origin, SourcePlan) else load_agent(origin)
@@ -203,12 +214,13 @@ def _for_finetuning(method: Method) -> Method:
 
 
 def _checked_finetune(
-    config: FinetuneExperiment, sources: list[_Known], target: Task
+    config: FinetuneExperiment, sources: list[_Known], target: Task, chooses: bool
 ) -> FinetuneConfig:
     start, shape = config.finetune.start, sources[0].shape
-    if isinstance(config.source, list) and start != "transfer":
+    if chooses and start != "transfer":
         raise InputError(f"finetune.start {start} is a baseline for one source, not for a list")
-    trains = any(isinstance(each.origin, SourcePlan) and each.dqn for each in sources)
+    dqns = [each.dqn() for each in sources]
+    trains = any(isinstance(each.origin, SourcePlan) and each.dqn() for each in sources)
     if not trains and config.dqn.model_dump() != DQNConfig().model_dump():
         raise InputError(
             "the dqn keys train a new source; put those for fine-tuning under finetune"
@@ -218,20 +230,20 @@ def _checked_finetune(
             f"finetune.start source_q needs the source's {shape.actions} actions and states of "
             f"shape {shape.state_shape}, and {target} has {target.actions} and {target.state_shape}"
         )
-    has_imported = start != "scratch" and any(each.dqn is None for each in sources)
-    defaults = _dqn_defaults(target) | _shared_dqn(sources)
+    has_imported = start != "scratch" and None in dqns
+    defaults = _dqn_defaults(target) | _shared_dqn(dqns)
     # An imported network was not trained on such frames.
     defaults |= {"augmentation": 0.0} if has_imported else {}
     if start == "transfer":
         defaults |= TRANSFERRED_DQN_DEFAULTS
-        if not target.layout.pixels and all(each.dqn is None for each in sources):
+        if not target.layout.pixels and not any(dqns):
             defaults["learning_rate"] = IMPORTED_VECTOR_RATE
     return _checked_dqn("finetune", config.finetune, defaults, target, pooled=not has_imported)
 
 
-def _shared_dqn(sources: list[_Known]) -> dict[str, Any]:
+def _shared_dqn(dqns: list[dict[str, Any] | None]) -> dict[str, Any]:
     """The values that trained them all. A run saves its config before it has chosen one."""
-    first, *others = (each.dqn or {} for each in sources)
+    first, *others = (dqn or {} for dqn in dqns)
     return {
         key: value
         for key, value in first.items()

@@ -13,6 +13,8 @@ from raytransfer.errors import InputError
 from raytransfer.runs.folder import RunFolder
 from raytransfer.tasks.environments import Task
 
+MOST_LISTED = 30
+
 
 @dataclass(frozen=True)
 class SourcePlan:
@@ -58,14 +60,12 @@ class TransferPlan:
     unfit: dict[str, str] = field(default_factory=dict)
     """Listed sources that cannot correspond to the target, and why."""
     takes_scores: bool = True
+    chooses: bool = False
+    """Whether `source` is a list or a library."""
 
     @property
     def is_scored(self) -> bool:
         return self.takes_scores and self.target.live
-
-    @property
-    def chooses(self) -> bool:
-        return isinstance(self.config.source, list)
 
     @property
     def selection_steps(self) -> int:
@@ -115,7 +115,10 @@ class TransferPlan:
             if self.chooses
             else next(iter(self.sources))
         )
-        lines += [f"Left out: {source}, since {reason}" for source, reason in self.unfit.items()]
+        unfit = list(self.unfit.items())
+        lines += [f"Left out: {source}, since {reason}" for source, reason in unfit[:MOST_LISTED]]
+        if len(unfit) > MOST_LISTED:
+            lines.append(f"Left out: {len(unfit) - MOST_LISTED:,} more")
         if self.maps:
             recorded = self.config.target.transitions
             steps = self.selection_steps + (0 if recorded else settings.memory_steps)

@@ -1,4 +1,4 @@
-"""Acting with a source, transfer or finetune run."""
+"""Acting with a run whose policy is a network."""
 
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -47,7 +47,7 @@ class Replay:
         self._folder, self._given = folder, agent
         config = folder.config
         start = config.get("finetune", {}).get("start", "transfer")
-        self._maps = config["experiment"] != "source" and start == "transfer"
+        self._maps = config["experiment"] in ("transfer", "finetune") and start == "transfer"
         is_finetuned = start == "scratch" or folder.has("finetuned.safetensors")
         self._agent_name = "finetuned" if is_finetuned else "q"
         if not folder.has(f"{'correspondence' if self._maps else self._agent_name}.safetensors"):

@@ -119,7 +119,7 @@ class Run(RunFolder):
         if self._cached_replay:
             return self._cached_replay
         is_finished = self.summary["finished"]
-        if self.config["experiment"] == "match":
+        if self.config["experiment"] == "match" and not self.best().has("q.safetensors"):
             from raytransfer.experiments.match.replay import MatchReplay
 
             replay: Any = MatchReplay(self.best())

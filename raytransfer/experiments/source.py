@@ -8,6 +8,7 @@ from raytransfer.agents.saved import load_agent, load_memory, save_agent, save_m
 from raytransfer.experiments.jobs import Job
 from raytransfer.experiments.plans import SourcePlan
 from raytransfer.experiments.scores import await_returns, begin_scoring, score_entries
+from raytransfer.sources.entry import ENTRY, Entry
 from raytransfer.sources.model import fit_model
 from raytransfer.sources.source import agent_memory, check_agent, random_memory
 from raytransfer.tasks.memory import Memory
@@ -30,6 +31,7 @@ def run_source(plan: SourcePlan, job: Job) -> None:
     for name, evaluation in reversed(evaluations.items()):
         entries = score_entries(name, await_returns(name, evaluation, job.progress))
         folder.update_summary(entries | {f"{name}_steps": evaluation.steps})
+    folder.write_json(ENTRY, vars(Entry.compute(folder)))
 
 
 def _make_agent(plan: SourcePlan, job: Job) -> dict[str, Any]:

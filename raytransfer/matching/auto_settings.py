@@ -61,4 +61,14 @@ class AutoSettings:
     have grown by this factor."""
 
 
-AUTO = AutoSettings()
+@dataclass(frozen=True)
+class AutoDQNSettings:
+    probe_share: float = 0.05
+    """Of `dqn.steps`: the most that goes on random play and on racing the sources."""
+    random_steps: int = 1_000
+    """The most random steps, on which the sources' values are compared."""
+    rate_share: float = 0.3
+    """Of `dqn.learning_rate`, for adopted weights. The whole rate would wreck them at first."""
+
+
+AUTO, AUTO_DQN = AutoSettings(), AutoDQNSettings()

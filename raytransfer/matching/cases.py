@@ -89,12 +89,18 @@ def run_cases(
     shared: tuple[MatchExperiment, Library, Sequence[Task], Collection[int]],
     jobs: Sequence[tuple[int, Case]],
 ) -> tuple[dict[str, float], dict[str, np.ndarray]]:
-    """Metrics of the batch, and its columns. Weights are kept for the best and the wanted cases."""
     config, library, targets, wanted = shared
     outcomes = []
     for _, case in jobs:
         with checked_env(targets[case.target], library.basis, library.weights.shape[1]) as env:
             outcomes.append(run_case(env, library, config, case))
+    return batch_results(jobs, outcomes, wanted)
+
+
+def batch_results(
+    jobs: Sequence[tuple[int, Case]], outcomes: Sequence[Outcome], wanted: Collection[int]
+) -> tuple[dict[str, float], dict[str, np.ndarray]]:
+    """Metrics of the batch, and its columns. Weights are kept for the best and the wanted cases."""
     columns = {key: np.array([each.row[key] for each in outcomes]) for key in outcomes[0].row}
     numbers = np.array([number for number, _ in jobs])
     best = best_row([case.method for _, case in jobs], columns["mean_return"])

@@ -23,6 +23,8 @@ from raytransfer.runs.trust import Trust
 LIBRARIES = ("ray", "torch", "gymnasium", "ale-py", "numpy", "scikit-learn")
 LOG = "ray.log"
 INPUTS = "inputs"
+# In the manifest of a sweep that has grown. They give the order of its trials.
+EARLIER = "earlier_configs"
 # Every result and checkpoint is, or comes with, one of these.
 RESULT_SUFFIXES = (".safetensors", ".npz", ".zst")
 PATIENCE_SECONDS = 600
@@ -34,22 +36,28 @@ UPLOADED = {"source": ("/*.json", "/*.safetensors", "/*.npz"), "match": ("/libra
 
 @contextmanager
 def claim(
-    out: str | Place, config: dict[str, Any], inputs: Mapping[str, str] | None = None
+    out: str | Place,
+    config: dict[str, Any],
+    inputs: Mapping[str, str] | None = None,
+    outgrown: dict[str, Any] | None = None,
 ) -> Iterator[RunFolder]:
     """Lock `out` for this run. A folder that holds anything else is left untouched.
 
-    `inputs` are the fingerprints of the files and code that `config` names.
+    `inputs` are the fingerprints of the files and code that `config` names. If `config` adds trials
+    to the sweep in `out`, that sweep's config is `outgrown`.
     """
     path = place(out)
     with ExitStack() as stack:
         try:
-            check_usable(path, config)
+            check_usable(path, outgrown or config)
             stack.enter_context(locked(path))
-            folder = open_or_create(path, config)
+            folder = open_or_create(path, outgrown or config)
             if inputs is not None:
                 _refuse_other_inputs(folder, inputs)
-                if not (folder.has(f"{INPUTS}.json") and _has_results(path)):
+                if outgrown or not (folder.has(f"{INPUTS}.json") and _has_results(path)):
                     folder.write_json(INPUTS, inputs)
+            if outgrown:
+                _grow(folder, config)
         except OSError as error:
             raise InputError(f"cannot write to {out}: {error.strerror or error}") from error
         if not folder.has(".rayignore"):
@@ -93,6 +101,15 @@ def open_or_create(path: Place, config: dict[str, Any]) -> RunFolder:
 def new_manifest(config: dict[str, Any]) -> dict[str, Any]:
     created = datetime.now(UTC).isoformat(timespec="seconds")
     return {"format": FORMAT, "created": created, "versions": _versions(), "config": config}
+
+
+def _grow(folder: RunFolder, config: dict[str, Any]) -> None:
+    """The manifest comes last, so that a run which is killed here grows at the next attempt."""
+    folder.update_summary({"finished": False})
+    folder.write("config.yaml", dump_yaml(config))
+    earlier = [*folder.manifest.get(EARLIER, []), folder.config]
+    folder.manifest |= {"config": config, EARLIER: earlier}
+    folder.write_json("run", folder.manifest)
 
 
 @cache

@@ -1,24 +1,29 @@
-"""Ranking several sources by how much a target resembles their tasks."""
+"""Ranking sources for a target: all by signature, the nearest by a fit, and a family by play."""
 
-import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from math import inf
+from typing import NamedTuple
 
-import torch
-
-from raytransfer.agents.saved import agent_action_space, agent_spaces, load_memory
+from raytransfer.agents.saved import load_memory
 from raytransfer.analysis.verdict import RESEMBLES_FROM
-from raytransfer.config.schema import TaskConfig
 from raytransfer.correspondence.method import Method
-from raytransfer.correspondence.problem import RandomPlay, TaskShape
+from raytransfer.correspondence.pipeline import Pipeline, rough_fit
+from raytransfer.correspondence.problem import RandomPlay, RoughFit, TaskShape
 from raytransfer.hardware import keep_freed_memory
+from raytransfer.progress import Progress
 from raytransfer.runs.folder import Row, RunFolder
+from raytransfer.sources.entry import Entry
+from raytransfer.sources.family import is_related, rank_family
+from raytransfer.sources.library import entry_of, stored_shape
+from raytransfer.sources.signature import distances, signature
+from raytransfer.sources.source import load_data
 from raytransfer.tasks.actions import ActionSpace
+from raytransfer.tasks.environments import Task
 from raytransfer.tasks.memory import Memory
-from raytransfer.tasks.seeds import derive_seed
 
-# A source this far below the best in resemblance is not worth a correspondence.
-NEAR_BEST = 0.15
+Batch = Sequence[tuple[str, RunFolder]]
+Fits = dict[str, RoughFit]
 
 
 @dataclass(frozen=True)
@@ -30,47 +35,127 @@ class Comparison:
     actions: ActionSpace
     seed: int
 
-    def resemblances(self, batch: Sequence[tuple[str, RunFolder]]) -> dict[str, float]:
+    def rough_fits(self, batch: Batch) -> Fits:
         keep_freed_memory()
         found, target = {}, self.memory.without_flashes()
-        for key, source in batch:
-            torch.manual_seed(derive_seed(self.seed, "generators"))
+        for name, source in batch:
             own = load_memory(source, "random_memory").without_flashes()
-            random = RandomPlay(own, target, shape_of(source).action_space, self.actions)
-            found[key] = self.method.resemblance(random)
+            random = RandomPlay(own, target, stored_shape(source).action_space, self.actions)
+            found[name] = rough_fit(self.method, random, self.seed)
         return found
 
 
-def shape_of(source: RunFolder) -> TaskShape:
-    return TaskShape(agent_spaces(source)[0], agent_action_space(source))
+def fit_here(comparison: Comparison, sources: Batch) -> Iterator[Fits]:
+    return (comparison.rough_fits([source]) for source in sources)
 
 
-def one_for_each_task(sources: Mapping[str, RunFolder]) -> dict[str, RunFolder]:
-    """Random play is the same for all agents of a task, so the longest memory stands for them."""
-    by_length = sorted(sources, key=lambda n: (sources[n].config["dynamics"]["memory_steps"], n))
-    return {_task_of(sources[name]): sources[name] for name in by_length}
+class Ranking(NamedTuple):
+    rows: list[Row]
+    """One for each source, the best first."""
+    fits: Fits
+    """By source."""
+    target_steps: int
+    """Spent on play, beyond the memory."""
 
 
-def ranking(
-    sources: Mapping[str, RunFolder], resemblances: Mapping[str, float], shortlist: int
-) -> list[Row]:
-    """A row for each source, the best first. `resemblances` are by `one_for_each_task`'s keys."""
+def by_signature(entries: Mapping[str, Entry], memory: Memory, actions: int) -> list[Row]:
+    """A row for each source, the nearest first to the target whose random play is `memory`."""
+    apart = distances(signature(memory, actions), [each.signature for each in entries.values()])
     rows: list[Row] = [
-        {
-            "source": name,
-            "resemblance": resemblances[_task_of(source)],
-            "source_score": source.summary["score"],
-        }
-        for name, source in sources.items()
+        {"source": name, "env": e.env, "task": e.task, "distance": far, "source_score": e.score}
+        for (name, e), far in zip(entries.items(), apart.tolist(), strict=True)
     ]
-    rows.sort(key=lambda row: (-row["resemblance"], -row["source_score"], row["source"]))
-    bar = max(rows[0]["resemblance"] - NEAR_BEST, RESEMBLES_FROM)
-    near = sum(row["resemblance"] >= bar for row in rows)
-    count = min(max(near, 1), shortlist)
-    return [row | {"shortlisted": place < count} for place, row in enumerate(rows)]
+    return sorted(rows, key=lambda row: (row["distance"], -row["source_score"], row["source"]))
 
 
-def _task_of(source: RunFolder) -> str:
-    """With its observations, since one id may have meant other things in other runs."""
-    task = [source.config["source"][key] for key in TaskConfig.model_fields]
-    return json.dumps([task, source.summary["observations"]], sort_keys=True)
+@dataclass
+class Ranker:
+    """`sources` are by name, and `method` can map `target` onto each. `memory` is M_T."""
+
+    sources: Mapping[str, RunFolder]
+    target: Task
+    memory: Memory
+    method: Method
+    seed: int
+    progress: Progress = field(default_factory=lambda: Progress(quiet=True))
+    fit_all: Callable[[Comparison, Batch], Iterator[Fits]] = fit_here
+
+    def run(self, wanted: int) -> Ranking:
+        """The first rows, up to `wanted`, are `shortlisted` if they are worth a correspondence."""
+        settings = self.method.settings.shortlist
+        entries = {name: entry_of(source) for name, source in self.sources.items()}
+        rows = by_signature(entries, self.memory, self.target.actions)
+        fits = self._fit(_one_for_each_task(rows, entries)[: settings.fitted])
+        by_task = {entries[name].task_digest: fit.resemblance for name, fit in fits.items()}
+        for row in rows:
+            if (task := entries[row["source"]].task_digest) in by_task:
+                row["resemblance"] = by_task[task]
+        best = max(sorted(fits), key=lambda name: fits[name].resemblance)
+        family = [row for row in rows if is_related(entries[row["source"]], entries[best])]
+        family, steps = family[: settings.family], 0
+        if len(family) > wanted and fits[best].resemblance >= RESEMBLES_FROM:
+            family, steps = self._rank_family(family, best, fits[best])
+        else:
+            family = []
+        placed = {row["source"] for row in family}
+        others = sorted((row for row in rows if row["source"] not in placed), key=_by_resemblance)
+        bar = max(fits[best].resemblance - settings.near_best, RESEMBLES_FROM)
+        near = len(family) + sum(row.get("resemblance", -inf) >= bar for row in others)
+        count = min(max(near, 1), wanted)
+        rows = [row | {"shortlisted": n < count} for n, row in enumerate(family + others)]
+        return Ranking(rows, fits, steps)
+
+    def _fit(self, names: list[str]) -> Fits:
+        comparison = Comparison(self.method, self.memory, self.target.action_space, self.seed)
+        fits: Fits = {}
+        with self.progress.stage("Aligning the nearest sources", len(names)) as advance:
+            for part in self.fit_all(comparison, [(name, self.sources[name]) for name in names]):
+                fits |= part
+                advance(len(fits), f"{len(fits)} of {len(names)} tasks")
+        return fits
+
+    def _rank_family(self, rows: list[Row], best: str, fit: RoughFit) -> tuple[list[Row], int]:
+        """They share their sensors and actions, so the map onto `best` serves them all."""
+        source = replace(load_data(self.sources[best]), rough_fit=fit)
+        budget = self.method.config.selection_steps if self.target.live else 0
+        pipeline = Pipeline(
+            source, self.target, self.method, self.seed, progress=self.progress, step_limit=budget
+        )
+        problem = source.facing(self.memory, self.target.action_space)
+        pair, target = pipeline.align(problem).pair, pipeline.target
+        with self.progress.stage("Comparing the agents"):
+            settings, left = self.method.settings, budget - target.steps
+            ranked, _ = rank_family(
+                rows, self.sources, pair, problem, target, settings, left, self.seed
+            )
+        return ranked, target.steps
+
+
+def unfit_reasons(shapes: Mapping[str, TaskShape], target: Task, method: Method) -> dict[str, str]:
+    """For each source that `method` cannot map the target onto, why not."""
+    wanted = TaskShape.of(target)
+    reasons = {name: method.why_unfit(shape, wanted) for name, shape in shapes.items()}
+    return {name: reason for name, reason in reasons.items() if reason}
+
+
+def _one_for_each_task(rows: list[Row], entries: Mapping[str, Entry]) -> list[str]:
+    """Random play is the same for all agents of a task, so the longest memory stands for them.
+
+    Each id's nearest task comes first, or the many variations of one id would crowd out the rest.
+    """
+    tasks: dict[str, list[str]] = {}
+    for row in rows:
+        tasks.setdefault(entries[row["source"]].task_digest, []).append(row["source"])
+    nearest = [
+        min(names, key=lambda name: (-entries[name].memory_steps, -entries[name].score, name))
+        for names in tasks.values()
+    ]
+    firsts = set({entries[name].env: name for name in reversed(nearest)}.values())
+    return sorted(nearest, key=lambda name: name not in firsts)
+
+
+def _by_resemblance(row: Row) -> tuple[float, float]:
+    """Sources that were not fitted keep their order."""
+    if "resemblance" not in row:
+        return inf, 0
+    return -row["resemblance"], -row["source_score"]

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from typing import Any
 
 import gymnasium as gym
 
+from raytransfer.config.files import task_config
 from raytransfer.config.schema import TaskConfig
 from raytransfer.errors import InputError
 from raytransfer.tasks.atari import single_game
@@ -16,10 +18,12 @@ EnvLike = str | gym.Env | Callable[[], gym.Env]
 
 
 @contextmanager
-def as_task(env: EnvLike, layout: Layout | None = None) -> Iterator[Task]:
+def as_task(env: EnvLike | dict[str, Any], layout: Layout | None = None) -> Iterator[Task]:
     """A function is called once, and what it made is closed afterwards. The user's stays open."""
     if isinstance(env, str):
         yield Task(TaskConfig(env=env), layout)
+    elif isinstance(env, dict):
+        yield Task(task_config(env), layout)
     elif isinstance(env, gym.Env):
         yield BorrowedTask(env, layout)
     else:

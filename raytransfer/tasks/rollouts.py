@@ -185,6 +185,19 @@ class Rollout:
         return actuators.clipped(actions + draws)
 
 
+def advised(policy: Policy, adviser: Policy, chance: float, seed: int) -> Policy:
+    """With that `chance`, a state gets the adviser's preferences in place of the policy's."""
+    rng = np.random.default_rng(seed)
+
+    def mixed(states: np.ndarray) -> np.ndarray:
+        preferences = policy(states)
+        if (asks := rng.random(len(states)) < chance).any():
+            preferences[asks] = adviser(states[asks])
+        return preferences
+
+    return mixed
+
+
 def collect(
     task: Task,
     policy: Policy | None,

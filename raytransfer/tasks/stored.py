@@ -49,8 +49,8 @@ def plain_spaces(layout: Layout, actions: int) -> TaskSpaces:
 
 
 def played_task(folder: RunFolder) -> Task:
-    """Its target, or a source run's own task, seen as the run saw it."""
-    config = folder.config.get("target", folder.config["source"])
+    """Its target, a match's best one, or a source run's own task, seen as the run saw it."""
+    config = folder.summary.get("best_task") or folder.config.get("target", folder.config["source"])
     if not config["env"]:
         raise InputError(f"{folder.path} cannot be played: its target has no env")
     if folder.summary.get("target_was_live"):

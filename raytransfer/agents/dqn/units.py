@@ -6,13 +6,12 @@ import numpy as np
 
 from raytransfer.agents.agent import Agent
 from raytransfer.agents.dqn.replay import n_step_transitions
-from raytransfer.agents.modules import as_policy
+from raytransfer.agents.modules import in_parts
 from raytransfer.tasks.memory import Memory
 
 # Steps of a trajectory that are summed. The mean return stands in for what comes after.
 HORIZON = 500
 MOST_STATES = 1_000
-STATES_AT_ONCE = 100
 
 
 class ValueUnits(NamedTuple):
@@ -35,8 +34,7 @@ def value_units(agent: Agent, memory: Memory, discount: float) -> ValueUnits:
         discount: DQN's.
     """
     rows = np.arange(0, len(memory), max(1, len(memory) // MOST_STATES))
-    policy, parts = as_policy(agent), np.array_split(rows, len(rows) // STATES_AT_ONCE + 1)
-    values = np.concatenate([policy(memory.frames[memory.states[part]]) for part in parts])
+    values = in_parts(agent, memory.frames[memory.states[rows]])
     values, returns = values.max(axis=1).astype(float), _returns(memory, discount)[rows]
     scale = 1.0
     if values.any() and returns.any():

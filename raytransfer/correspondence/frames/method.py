@@ -14,7 +14,7 @@ from raytransfer.correspondence.frames.settings import FrameSettings
 from raytransfer.correspondence.learner import Learner, Worker
 from raytransfer.correspondence.method import NEEDS_LAYERED, Diagnosis, Method, Start
 from raytransfer.correspondence.pair import Correspondence, find_generator
-from raytransfer.correspondence.problem import Problem, RandomPlay
+from raytransfer.correspondence.problem import Problem, RandomPlay, RoughFit
 from raytransfer.errors import InputError
 
 WARP_DEFAULTS: dict[str, Any] = {"updates": 200, "learning_rate": 1e-3}
@@ -50,8 +50,9 @@ class FrameMethod(Method):
         if name == "warp" and (chooses_source or not can_play):
             raise InputError(NEEDS_LAYERED.format(name))
 
-    def resemblance(self, random: RandomPlay) -> float:
-        return find_candidates(random.source, random.target, self.settings)[0].resemblance
+    def rough_fit(self, random: RandomPlay) -> RoughFit:
+        found = find_candidates(random.source, random.target, self.settings, self.config.align)
+        return RoughFit(found[0].resemblance, found)
 
     def align(self, problem: Problem) -> list[Start]:
         return self._layered_starts(problem) if self._is_layered else self._warp_starts(problem)
@@ -80,7 +81,7 @@ class FrameMethod(Method):
     def _layered_starts(self, problem: Problem) -> list[Start]:
         source, target, *_ = problem.random
         starts = []
-        for found in find_candidates(source, target, self.settings, self.config.align):
+        for found in (problem.rough_fit or self.rough_fit(problem.random)).found:
             explanation = complete(found, [source, problem.agent_memory], target, self.settings)
             unchanged = self._looks_unchanged(found.pair, problem, explanation.clutter_share)
             arrays = {CLUTTER: explanation.clutter.round().short().numpy()}

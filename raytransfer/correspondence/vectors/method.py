@@ -1,7 +1,7 @@
 """The vector method, as the pipeline sees it."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,8 +9,7 @@ import torch
 from raytransfer.config.schema import CorrespondenceConfig
 from raytransfer.correspondence.method import Diagnosis, Method, Start
 from raytransfer.correspondence.pair import Correspondence
-from raytransfer.correspondence.problem import Problem, RandomPlay, TaskShape
-from raytransfer.correspondence.vectors.affine_fit import AffineFit
+from raytransfer.correspondence.problem import Problem, RandomPlay, RoughFit, TaskShape
 from raytransfer.correspondence.vectors.alignment import Alignment, align_vectors
 from raytransfer.correspondence.vectors.delay import find_delay
 from raytransfer.correspondence.vectors.diagnosis import diagnose
@@ -35,6 +34,18 @@ VECTOR_MAP_DEFAULTS: dict[str, Any] = {
 MOST_SENSORS = 256
 # More random play adds little, and the agent's own play much.
 MOST_RANDOM_STEPS = 5_000
+
+
+class _Searched(NamedTuple):
+    search: Search
+    maps: list[RoughMap]
+
+
+class _Found(NamedTuple):
+    delay: int
+    moments: Alignment
+    """It has no fits if the actions are a Box."""
+    searched: _Searched | None = None
 
 
 class VectorMethod(Method):
@@ -63,31 +74,29 @@ class VectorMethod(Method):
             return f"a vector has {sensors:,} sensors, and transfer maps at most {MOST_SENSORS}"
         return None
 
-    def resemblance(self, random: RandomPlay) -> float:
-        random = random.undelayed(find_delay(random, self.settings.delay))
+    def rough_fit(self, random: RandomPlay) -> RoughFit:
+        delay = find_delay(random, self.settings.delay)
+        random = random.undelayed(delay)
         if random.target.continuous:
-            return self._search(random).maps()[0].resemblance
-        return self._by_moments(random).fits[0].resemblance
+            searched = self._search(random)
+            found = _Found(delay, Alignment([], looks_unchanged=False), searched)
+            return RoughFit(searched.maps[0].resemblance, found)
+        moments = align_vectors(random.source, random.target, random.action_counts, self.settings)
+        return RoughFit(moments.fits[0].resemblance, _Found(delay, moments))
 
     def align(self, problem: Problem) -> list[Start]:
-        delay = find_delay(problem.random, self.settings.delay)
-        random = problem.random.undelayed(delay)
-        fits: list[AffineFit] = []
-        looks_unchanged = False
-        if not random.target.continuous:
-            fits, looks_unchanged = self._by_moments(random)
-            # The likelihood needs sensors that vary smoothly.
-            if (fits[0].exact or is_binary(random.source.frames).all()) and not delay:
-                return [
-                    Start(affine_pair(x.to_source, random), x.resemblance, looks_unchanged)
-                    for x in fits
-                ]
+        resemblance, found, _ = problem.rough_fit or self.rough_fit(problem.random)
+        fits, looks_unchanged = found.moments
+        # The likelihood needs sensors that vary smoothly.
+        is_binary_only = is_binary(problem.random.source.frames).all()
+        if fits and (fits[0].exact or is_binary_only) and not found.delay:
+            return [
+                Start(affine_pair(x.to_source, problem.random), x.resemblance, looks_unchanged)
+                for x in fits
+            ]
         # One thread, so that the start is the same wherever it is found.
         with torch_threads(1):
-            start = self._by_likelihood(
-                [x.to_source for x in fits], looks_unchanged, problem, delay
-            )
-        return [replace(start, resemblance=fits[0].resemblance) if fits else start]
+            return [replace(self._by_likelihood(found, problem), resemblance=resemblance)]
 
     def learner(self, start: Start, problem: Problem, seed: int, worker: Worker) -> Any:
         return VectorLearner(start, problem, self.loss, self.config, seed, worker, self.settings)
@@ -103,22 +112,19 @@ class VectorMethod(Method):
     def diagnose(self, pair: Correspondence, problem: Problem) -> Diagnosis:
         return diagnose(pair, problem, self.settings.diagnosis)
 
-    def _by_moments(self, random: RandomPlay) -> Alignment:
-        return align_vectors(random.source, random.target, random.action_counts, self.settings)
-
-    def _search(self, random: RandomPlay) -> Search:
+    def _search(self, random: RandomPlay) -> _Searched:
         rng = np.random.default_rng(int(torch.randint(2**62, ())))
-        return Search(random, self.settings.procrustes, rng)
+        search = Search(random, self.settings.procrustes, rng)
+        return _Searched(search, search.maps())
 
-    def _by_likelihood(
-        self, known: list[Affine], looks_unchanged: bool, problem: Problem, delay: int
-    ) -> Start:
-        """The best of the `known` maps of sensors, of a search's, and of no map."""
+    def _by_likelihood(self, found: _Found, problem: Problem) -> Start:
+        """The best of the moments' maps of sensors, of a search's, and of no map."""
+        delay, (fits, looks_unchanged), searched = found
         random, settings = problem.random.undelayed(delay), self.settings.likelihood
-        search, source = self._search(random), source_view(problem)
+        search, maps = searched or self._search(random)
+        source, continuous = source_view(problem), random.target.continuous
         steps = Transitions.of(random.target, random.action_counts[1])
-        found, continuous = search.maps(), random.target.continuous
-        maps = found + [search.with_actions(each)[0] for each in known]
+        maps = maps + [search.with_actions(each.to_source)[0] for each in fits]
         unmapped: list[RoughMap] = []
         if (sensors := len(source.mean)) == steps.states.shape[1]:
             unmapped = search.with_actions(Affine(np.eye(sensors), np.zeros(sensors)))
@@ -131,7 +137,7 @@ class VectorMethod(Method):
             arrays["may_be_unchanged"] = np.array(True)
         fit = MapFit(source, steps, rough.to_source, rough.actions, continuous, settings)
         pair = affine_pair(rough.to_source, random)
-        start = Start(pair, found[0].resemblance, choice.looks_unchanged, arrays)
+        start = Start(pair, looks_unchanged=choice.looks_unchanged, arrays=arrays)
         if delay:
             start = replace(start, pair=pair.with_delay(delay, fit.model_of_target()))
         return replace(start, pair=completed(pair, fit, start, problem))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from raytransfer.distributed.batches import map_batches
-from raytransfer.experiments.match.plan import MatchPlan
+from raytransfer.experiments.match.linear_plan import LinearMatchPlan
 from raytransfer.matching.cases import named_env, train_sources
 from raytransfer.matching.features import typical_states
 from raytransfer.matching.library import Library
@@ -19,7 +19,7 @@ PARTS = "library_parts"
 
 
 def build_library(
-    plan: MatchPlan, deep: Mapping[str, RunFolder], folder: RunFolder, progress: Progress
+    plan: LinearMatchPlan, deep: Mapping[str, RunFolder], folder: RunFolder, progress: Progress
 ) -> dict[str, Any]:
     parts = [Library.from_arrays(arrays) for arrays in folder.read_parts(PARTS)]
     done = {name for part in parts for name in part.names.tolist()}
@@ -40,7 +40,7 @@ def build_library(
     }
 
 
-def _project(plan: MatchPlan, name: str, run: RunFolder) -> Library:
+def _project(plan: LinearMatchPlan, name: str, run: RunFolder) -> Library:
     """A deep source, as the weights that best give its action values at the shared probe states."""
     from raytransfer.agents.modules import as_policy
     from raytransfer.agents.saved import load_agent

@@ -1,32 +1,32 @@
-"""What a match experiment will train and run, checked before Ray starts."""
+"""What a match experiment will train and run, whichever learner it has."""
 
-from dataclasses import dataclass, field
-from operator import itemgetter
-from pathlib import PurePath
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 from raytransfer.analysis.comparison import WITHOUT_EXPLORE_PROB
-from raytransfer.config.schema import MatchExperiment, SourceFamily
+from raytransfer.config.schema import MatchExperiment
 from raytransfer.config.sweeps import Needs
+from raytransfer.correspondence.problem import TaskShape
 from raytransfer.errors import InputError
 from raytransfer.experiments.planner import Planner
-from raytransfer.experiments.plans import SourcePlan, check_memory
-from raytransfer.matching.cases import Case, checked_env, named_env
+from raytransfer.experiments.plans import SourcePlan
+from raytransfer.matching.cases import Case
 from raytransfer.matching.families import family_size, members
-from raytransfer.matching.features import Basis
-from raytransfer.matching.importing import import_library
-from raytransfer.matching.library import Library
-from raytransfer.matching.methods import find_method
 from raytransfer.runs.folder import RunFolder
-from raytransfer.runs.storage import place
 from raytransfer.runs.trust import Trust
-from raytransfer.sources.library import find_source
+from raytransfer.sources.library import find_choices, find_source, stored_shape
 from raytransfer.tasks.environments import Task
 
 MOST_CASES = 1_000_000
-MOST_FOR_HINDSIGHT = 200
 MOST_DEEP_SOURCES = 1_000
-# Making every task of a large family would take long, and workers check the rest.
-CHECKED_PER_FAMILY = 100
+
+
+class Trials(NamedTuple):
+    families: list[list[Task]]
+    targets: list[Task]
+    groups: list[str]
+    cases: list[Case]
 
 
 @dataclass
@@ -35,12 +35,9 @@ class MatchPlan:
     targets: list[Task]
     groups: list[str]
     """Each target's family."""
-    basis: Basis
     cases: list[Case]
-    imported: list[Library] = field(default_factory=list)
-    to_train: dict[str, Task] = field(default_factory=dict)
-    deep_to_train: dict[str, SourcePlan] = field(default_factory=dict)
-    deep_runs: dict[str, RunFolder] = field(default_factory=dict)
+    deep_to_train: dict[str, SourcePlan] = field(default_factory=dict, kw_only=True)
+    deep_runs: dict[str, RunFolder] = field(default_factory=dict, kw_only=True)
 
     as_trial = Needs()
 
@@ -59,28 +56,67 @@ class MatchPlan:
     @property
     def library_depends_on(self) -> tuple[object, ...]:
         config, trained = self.config, [plan.config.dqn for plan in self.to_train_first]
-        shared = (config.seed, config.source_training, config.learner.discount, self.basis)
+        shared = (config.seed, config.source_training, config.learner.discount)
         return (*config.source, *trained[:1], *shared)
 
     @property
     def sources(self) -> int:
-        new = len(self.to_train) + len(self.deep_to_train)
-        return new + len(self.deep_runs) + sum(map(len, self.imported))
+        return len(self.deep_to_train) + len(self.deep_runs)
 
     def describe(self) -> list[str]:
-        config = self.config
+        config, (length, library) = self.config, self._length_and_library()
         return [
             f"{len(self.cases):,} trials: {', '.join(config.methods)} on {len(self.targets):,} "
-            f"targets and {config.seeds} seeds, for {config.episodes:,} episodes each",
-            f"Library: {self.sources:,} sources on {self.basis}; {len(self.to_train):,} to train "
-            f"by Q-learning and {len(self.deep_to_train)} by DQN",
+            f"targets and {config.seeds} seeds, for {length} each",
+            f"Library: {self.sources:,} sources{library}",
             "CPUs: any number, one for each batch of trials",
         ]
 
+    def without_sources(self) -> Self:
+        """For a trial that is given the finished library."""
+        return replace(self, deep_runs={})
 
-def plan_match(config: MatchExperiment) -> MatchPlan:
-    for method in config.methods:
-        find_method(method)
+    def add_to_train(self, tasks: dict[str, Task]) -> None:
+        """By name. Each becomes a source run of RLlib's DQN."""
+        if len(tasks) > MOST_DEEP_SOURCES:
+            raise InputError(f"a family has at most {MOST_DEEP_SOURCES:,} DQN sources")
+        dqn = self.config.dqn.model_copy(update={"discount": self.config.learner.discount})
+        config, planner = self.config.model_copy(update={"dqn": dqn}), Planner()
+        for name, task in tasks.items():
+            self.deep_to_train[name] = planner.source_for(config, task.config)
+
+    def add_runs(self, given: str) -> None:
+        """A source run, or those members of a library that have the targets' spaces."""
+        trust, target = Trust(self.config.allow_code), TaskShape.of(self.targets[0])
+        runs: Mapping[str, RunFolder]
+        runs = find_choices(given, trust) or {given: find_source(given, trust)}
+        fitting = {name: run for name, run in runs.items() if stored_shape(run).fits(target)}
+        if not fitting:
+            name, run = next(iter(runs.items()))
+            raise InputError(unfit_text(f"source {name}", stored_shape(run), target))
+        discount = self.config.learner.discount
+        for name, run in fitting.items():
+            if (theirs := run.config["dqn"]["discount"]) != discount:
+                raise InputError(
+                    f"{name} was trained with discount {theirs}; learner.discount is {discount}"
+                )
+        self.deep_runs |= fitting
+
+    def _length_and_library(self) -> tuple[str, str]:
+        """For `describe`."""
+        raise NotImplementedError
+
+
+def unfit_text(name: str, own: TaskShape, target: TaskShape) -> str:
+    actions = own.action_space if own.continuous else f"{own.actions} actions"
+    return (
+        f"{name} has states {own.state_shape} and {actions}, and the targets have "
+        f"{target.state_shape} and {target.actions}"
+    )
+
+
+def list_trials(config: MatchExperiment) -> Trials:
+    """Every method and chance of exploring, on every target and seed."""
     settings = list(
         dict.fromkeys(
             (method, 0.0 if method in WITHOUT_EXPLORE_PROB else explore_prob)
@@ -98,77 +134,8 @@ def plan_match(config: MatchExperiment) -> MatchPlan:
         for number, (family, tasks) in enumerate(zip(config.target, families, strict=True), 1)
         for _ in tasks
     ]
-    if targets[0].layout.pixels:
-        raise InputError(f"{targets[0]} gives frames; use `experiment: transfer` for those")
-    with named_env(targets[0]) as env:
-        basis = Basis.for_env(env)
     seeds = range(config.seed, config.seed + config.seeds)
     cases = [
         Case(t, *setting, s) for t in range(len(targets)) for setting in settings for s in seeds
     ]
-    plan = MatchPlan(config, targets, groups, basis, cases)
-    for family in families:
-        _check_tasks(plan, family)
-    _add_sources(plan)
-    return plan
-
-
-def _add_sources(plan: MatchPlan) -> None:
-    config = plan.config
-    for name in dict.fromkeys(part for part in config.source if isinstance(part, str)):
-        _add_saved(plan, name)
-    known = {name for library in plan.imported for name in library.names.tolist()}
-    for family in (part for part in config.source if isinstance(part, SourceFamily)):
-        tasks = members(family, config.seed, "source")
-        _check_tasks(plan, tasks)
-        label = "DQN on {}" if family.trainer == "dqn" else "{}"
-        new = {name: task for task in tasks if (name := label.format(task)) not in known}
-        if family.trainer == "q_learning":
-            plan.to_train |= new
-        elif len(new) > MOST_DEEP_SOURCES:
-            raise InputError(f"a family has at most {MOST_DEEP_SOURCES:,} DQN sources")
-        else:
-            plan.deep_to_train |= {name: _deep_plan(config, task) for name, task in new.items()}
-    # Joining holds two copies, and LSM two more in double precision.
-    check_memory("the library", 24 * plan.sources * plan.basis.features * plan.targets[0].actions)
-    if "hindsight" in config.methods and plan.sources > MOST_FOR_HINDSIGHT:
-        raise InputError(
-            f"hindsight runs every source, so it takes at most {MOST_FOR_HINDSIGHT}, "
-            f"not {plan.sources:,}"
-        )
-
-
-def _add_saved(plan: MatchPlan, name: str) -> None:
-    path, target, discount = place(name), plan.targets[0], plan.config.learner.discount
-    if (path / "library.npz").exists():
-        path /= "library.npz"
-    if PurePath(path.name).suffix and not (path / "run.json").exists():
-        library = import_library(path, plan.basis, target.actions, discount)
-        if plan.imported and library.basis != plan.basis:
-            raise InputError(f"{name} is on another basis than the library before it")
-        plan.basis = library.basis
-        plan.imported.append(library)
-        return
-    run = find_source(name, Trust(plan.config.allow_code))
-    shape, actions = itemgetter("state_shape", "actions")(run.read_weights("q")[1])
-    if (tuple(shape), actions) != (target.layout.state_shape, target.actions):
-        raise InputError(
-            f"source {name} has states {tuple(shape)} and {actions} actions, and the targets "
-            f"have {target.layout.state_shape} and {target.actions}"
-        )
-    if (theirs := run.config["dqn"]["discount"]) != discount:
-        raise InputError(
-            f"{name} was trained with discount {theirs}; learner.discount is {discount}"
-        )
-    plan.deep_runs[name] = run
-
-
-def _deep_plan(config: MatchExperiment, task: Task) -> SourcePlan:
-    dqn = config.dqn.model_copy(update={"discount": config.learner.discount})
-    return Planner().source_for(config.model_copy(update={"dqn": dqn}), task.config)
-
-
-def _check_tasks(plan: MatchPlan, tasks: list[Task]) -> None:
-    for task in tasks[:CHECKED_PER_FAMILY]:
-        with checked_env(task, plan.basis, plan.targets[0].actions):
-            pass
+    return Trials(families, targets, groups, cases)

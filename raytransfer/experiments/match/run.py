@@ -1,5 +1,6 @@
 """`experiment: match`: every method on every target and seed, with one library between them."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
@@ -8,38 +9,48 @@ import pandas as pd
 
 from raytransfer.analysis.comparison import compare_methods
 from raytransfer.distributed.batches import tune_batches
+from raytransfer.experiments.jobs import Job
+from raytransfer.experiments.match.dqn_library import DQNLibrary, case_folder
 from raytransfer.experiments.match.plan import MatchPlan
-from raytransfer.matching.auto_settings import AUTO
+from raytransfer.matching.auto_settings import AUTO, AUTO_DQN
 from raytransfer.matching.cases import best_row, run_cases
 from raytransfer.matching.final_policy import FINAL_POLICY
 from raytransfer.matching.library import Library
 from raytransfer.matching.planning import PLANNING
-from raytransfer.progress import Progress
 from raytransfer.runs.folder import RunFolder
+from raytransfer.tasks.stored import save_spaces
 
 PARTS = "trial_parts"
 MOST_TARGETS_DRAWN = 100
 MOST_SOURCES_DRAWN = 5_000
 
 
-def run_match(
-    plan: MatchPlan, library_folder: RunFolder, folder: RunFolder, progress: Progress
-) -> None:
-    library = Library.from_arrays(library_folder.read_arrays("library"))
-    folder.stage("trials", lambda: _run_trials(plan, library, folder, progress))
-    folder.remove(PARTS)
+def run_match(plan: MatchPlan, prepared: RunFolder | DQNLibrary, job: Job) -> None:
+    """`prepared` is DQN's library, or the folder that holds one of linear weights."""
+    job.stage("trials", lambda: _run_trials(plan, prepared, job))
+    job.folder.remove(PARTS)
 
 
-def _run_trials(
-    plan: MatchPlan, library: Library, folder: RunFolder, progress: Progress
-) -> dict[str, Any]:
+def _run_trials(plan: MatchPlan, prepared: RunFolder | DQNLibrary, job: Job) -> dict[str, Any]:
+    folder, progress, drawn = job.folder, job.progress, _cases_to_draw(plan)
+    work: Callable[..., Any]
+    shared: tuple[Any, ...]
+    settings: dict[str, Any]
+    if isinstance(prepared, DQNLibrary):
+        # RLlib takes seconds to import.
+        from raytransfer.experiments.match.dqn_cases import run_dqn_cases
+
+        library, work, settings = prepared.values, run_dqn_cases, {"auto": AUTO_DQN}
+        shared = (plan.config, prepared, plan.targets, set(drawn), folder, job.root)
+    else:
+        library, work = Library.from_arrays(prepared.read_arrays("library")), run_cases
+        settings = {"auto": AUTO, "planning": PLANNING, "final_policy": FINAL_POLICY}
+        shared = (plan.config, library, plan.targets, set(drawn))
+    folder.write_json("settings", {name: asdict(each) for name, each in settings.items()})
     # Trials saved by an earlier version lack this column, and are run again.
     parts = [part for part in folder.read_parts(PARTS) if "selection_steps" in part]
-    settings = {"auto": AUTO, "planning": PLANNING, "final_policy": FINAL_POLICY}
-    folder.write_json("settings", {name: asdict(each) for name, each in settings.items()})
     done = {number for part in parts for number in part["number"].tolist()}
-    jobs = [job for job in enumerate(plan.cases) if job[0] not in done]
-    drawn = _cases_to_draw(plan)
+    jobs = [(number, case) for number, case in enumerate(plan.cases) if number not in done]
     with progress.stage("Learning the targets", len(plan.cases)) as advance:
 
         def receive(part: dict[str, np.ndarray], node: str) -> None:
@@ -50,8 +61,7 @@ def _run_trials(
             advance(len(done), f"{len(done):,} trials")
 
         if jobs:
-            shared = (plan.config, library, plan.targets, set(drawn))
-            tune_batches(run_cases, shared, jobs, receive, folder.path / "tune")
+            tune_batches(work, shared, jobs, receive, folder.path / "tune")
 
     merged = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
     weights = dict(zip(merged.pop("weights_of").tolist(), merged.pop("weights"), strict=True))
@@ -64,8 +74,13 @@ def _run_trials(
     folder.write_table("trials", trials)
 
     best = best_row([case.method for case in plan.cases], trials["mean_return"].to_numpy())
-    policy = Library(weights[best][None], np.array([trials["task"][best]]), plan.basis)
-    folder.write_arrays("policy", policy.arrays())
+    if isinstance(prepared, DQNLibrary):
+        save_spaces(folder, plan.targets[plan.cases[best].target].spaces)
+        network = folder.read(f"{case_folder(best)}/q.safetensors", lambda file: file.read())
+        folder.write("q.safetensors", network)
+    else:
+        policy = Library(weights[best][None], np.array([trials["task"][best]]), library.basis)
+        folder.write_arrays("policy", policy.arrays())
     with progress.stage("Embedding sources and targets"):
         _save_structure(plan, library, np.stack([weights[number] for number in drawn]), folder)
     return {

@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from raytransfer.config.schema import TuneConfig
 from raytransfer.config.sweeps import Point, most_needed
 from raytransfer.errors import InputError
-from raytransfer.experiments.plans import SourcePlan, TransferPlan
+from raytransfer.experiments.plans import MOST_LISTED, SourcePlan, TransferPlan
 
 if TYPE_CHECKING:
     from raytransfer.experiments.match.plan import MatchPlan
 
 TrialPlan: TypeAlias = "SourcePlan | TransferPlan | MatchPlan"
-MOST_LISTED = 30
 
 
 @dataclass(frozen=True)
@@ -21,6 +20,8 @@ class SweepPlan:
     tune: TuneConfig
     points: list[Point]
     trials: list[TrialPlan]
+    outgrown: dict[str, Any] | None = None
+    """The config in its folder, if it adds trials to that one's."""
 
     def __post_init__(self) -> None:
         if any(isinstance(plan, TransferPlan) and not plan.target.live for plan in self.trials):

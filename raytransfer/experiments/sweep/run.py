@@ -21,6 +21,7 @@ from raytransfer.experiments.sweep.trial import Trials
 from raytransfer.progress import Advance
 from raytransfer.runs.checkpoints import STOP, pausing_on_signal
 from raytransfer.runs.folder import Row, trial_name
+from raytransfer.sources.library import save_index
 
 SECONDS_TO_SAVE = 20
 
@@ -42,6 +43,8 @@ def run_sweep(plan: SweepPlan, job: Job) -> None:
             run_trials(trials, plan.points, needs, plan.tune, folder.path, observer)
     finally:
         table.save()
+    if isinstance(plan.trials[0], SourcePlan):
+        save_index(folder)
     if table.best is not None:
         folder.update_summary(score_best(plan, table, job))
     if failures := table.failures():
@@ -67,6 +70,8 @@ def _forget_tune_records(table: SweepTable, job: Job) -> None:
 def _light(plan: TrialPlan) -> TrialPlan:
     """Without the sources that have been prepared for it."""
     if isinstance(plan, TransferPlan):
+        if plan.chooses:
+            return replace(plan, sources={})
         # The user's agents have been saved as sources by now.
         lighter = {
             k: replace(s, agent=None) for k, s in plan.sources.items() if isinstance(s, SourcePlan)
@@ -74,7 +79,7 @@ def _light(plan: TrialPlan) -> TrialPlan:
         return replace(plan, sources=plan.sources | lighter)
     if isinstance(plan, SourcePlan):
         return plan
-    return replace(plan, imported=[], to_train={})
+    return plan.without_sources()
 
 
 def _needs(plan: TrialPlan) -> Needs:

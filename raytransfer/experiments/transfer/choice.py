@@ -1,15 +1,16 @@
 """Choosing among several sources: rank them all cheaply, map the best few, and race those."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 from raytransfer.agents.modules import as_policy
 from raytransfer.agents.saved import load_agent
 from raytransfer.correspondence.candidates import UNCHANGED, Selection
 from raytransfer.correspondence.pair import Correspondence
-from raytransfer.correspondence.problem import TaskShape
+from raytransfer.correspondence.problem import RoughFit, TaskShape
 from raytransfer.correspondence.selection import Race
 from raytransfer.distributed.batches import map_batches, tune_batches
 from raytransfer.experiments.jobs import Job
@@ -19,40 +20,55 @@ from raytransfer.experiments.transfer.stages import SavedPipeline, load_selectio
 from raytransfer.hardware import keep_freed_memory
 from raytransfer.progress import Progress
 from raytransfer.runs.folder import Row, RunFolder
-from raytransfer.sources.library import PackedSource
-from raytransfer.sources.ranking import Comparison, one_for_each_task, ranking, shape_of
+from raytransfer.sources.library import PackedSource, stored_shape
+from raytransfer.sources.ranking import Batch, Comparison, Fits, Ranker, Ranking
 from raytransfer.sources.source import Source, load_data
 from raytransfer.tasks.memory import Memory
 from raytransfer.tasks.seeds import derive_seed
 
-# Of the agents that can play the target as they are, the best ranked that get to try.
-MOST_UNCHANGED = 8
+# The rest of a large library would only swell the summary and the report.
+MOST_ROWS = 1_000
 WINNERS_FILES = ("start.safetensors", "trained.safetensors", "gallery.npz", "settings.json")
-Sources = dict[str, PackedSource]
+Sources = dict[str, RunFolder]
 
 
 def choose_source(plan: TransferPlan, sources: Sources, job: Job) -> Source:
     """The winner. If it had rivals, its selection is now this run's."""
     memory = cache(lambda: obtain_memory(plan, job))
-    results = job.stage("ranking", lambda: _rank(plan, sources, memory(), job.progress))
+    # A run that resumes has lost these, and makes again the ones that it needs.
+    fits: Fits = {}
+
+    def rank() -> Row:
+        ranker = Ranker(
+            sources, plan.target, memory(), plan.method, plan.config.seed, job.progress, _fit_on_ray
+        )
+        ranking = ranker.run(plan.config.correspondence.shortlist)
+        fits.update(ranking.fits)
+        return _ranking_results(plan, sources, ranking)
+
+    results = job.stage("ranking", rank)
     if "chosen_source" not in results:
-        rows = results["ranking"]
-        results = job.stage("choice", lambda: _compete(plan, sources, rows, memory(), job))
-    return Source.load(sources[results["chosen_source"]])
+        results = job.stage("choice", lambda: _compete(plan, sources, fits, memory(), job))
+    winner = results["chosen_source"]
+    return replace(Source.load(sources[winner]), rough_fit=fits.get(winner))
 
 
-def _rank(plan: TransferPlan, sources: Sources, memory: Memory, progress: Progress) -> Row:
-    tasks = list(one_for_each_task(sources).items())
-    found: dict[str, float] = {}
-    comparison = Comparison(plan.method, memory, plan.target.action_space, plan.config.seed)
-    with progress.stage("Ranking the sources", len(tasks)) as advance:
-        for part in map_batches(Comparison.resemblances, comparison, tasks):
-            found |= part
-            advance(len(found), f"{len(found):,} tasks")
-    rows = ranking(sources, found, plan.config.correspondence.shortlist)
+def _fit_on_ray(comparison: Comparison, sources: Batch) -> Iterator[Fits]:
+    packed = [(name, PackedSource(source)) for name, source in sources]
+    return map_batches(Comparison.rough_fits, comparison, packed)
+
+
+def _ranking_results(plan: TransferPlan, sources: Sources, ranking: Ranking) -> Row:
+    rows = ranking.rows + [{"source": name, "unfit": why} for name, why in plan.unfit.items()]
+    results = {
+        "ranking": rows[:MOST_ROWS],
+        "ranked_sources": len(rows),
+        "ranking_steps": ranking.target_steps,
+    }
     rivals = {*_shortlisted(rows), *_unchanged_rivals(plan, sources, rows)}
-    rows += [{"source": name, "unfit": reason} for name, reason in plan.unfit.items()]
-    return {"ranking": rows} | ({"chosen_source": rows[0]["source"]} if len(rivals) == 1 else {})
+    # Steps that ranking took are counted with the rest of the competition's.
+    is_decided = len(rivals) == 1 and not ranking.target_steps
+    return results | ({"chosen_source": rows[0]["source"]} if is_decided else {})
 
 
 def _shortlisted(rows: list[Row]) -> list[str]:
@@ -64,7 +80,14 @@ def _unchanged_rivals(plan: TransferPlan, sources: Sources, rows: list[Row]) -> 
     if not plan.selection_steps or plan.config.correspondence.always_map:
         return []
     names, target = [row["source"] for row in rows if "unfit" not in row], TaskShape.of(plan.target)
-    return [name for name in names if shape_of(sources[name]).fits(target)][:MOST_UNCHANGED]
+    fitting = (name for name in names if stored_shape(sources[name]).fits(target))
+    return list(islice(fitting, plan.method.settings.shortlist.unchanged))
+
+
+class _Candidate(NamedTuple):
+    place: int
+    source: PackedSource
+    fit: RoughFit | None
 
 
 @dataclass(frozen=True)
@@ -80,17 +103,18 @@ class _Shortlist:
         parent = Job(self.folder, self.root, Progress(quiet=True)).on_ray()
         return parent.within(f"candidates/{place}", self.plan.config)
 
-    def learn(self, batch: Sequence[tuple[int, PackedSource]]) -> tuple[dict[str, float], None]:
+    def learn(self, batch: Sequence[_Candidate]) -> tuple[dict[str, float], None]:
         keep_freed_memory()
-        for place, source in batch:
+        for place, source, fit in batch:
             if not (job := self.job(place)).folder.summary["finished"]:
                 with job.attempt():
-                    SavedPipeline(self.plan, load_data(source), job, self.memory).run()
+                    data = replace(load_data(source), rough_fit=fit)
+                    SavedPipeline(self.plan, data, job, self.memory).run()
         return {"sources": len(batch)}, None
 
 
 def _learn_maps(
-    plan: TransferPlan, sources: Sources, names: list[str], memory: Memory, job: Job
+    plan: TransferPlan, sources: Sources, names: list[str], fits: Fits, memory: Memory, job: Job
 ) -> dict[str, RunFolder]:
     # A worker each, since they learn side by side.
     one = {"workers": 1}
@@ -100,7 +124,10 @@ def _learn_maps(
     each = replace(plan, config=config, method=method, sources={})
     shortlist = _Shortlist(each, job.folder, job.root, memory)
     with job.progress.stage("Learning the shortlist's correspondences"):
-        batches = [(place, sources[name]) for place, name in enumerate(names)]
+        batches = [
+            _Candidate(place, PackedSource(sources[name]), fits.get(name))
+            for place, name in enumerate(names)
+        ]
         tune_batches(
             _Shortlist.learn, shortlist, batches, lambda *_: None, job.folder.path / "tune"
         )
@@ -108,12 +135,14 @@ def _learn_maps(
 
 
 def _compete(
-    plan: TransferPlan, sources: Sources, rows: list[Row], memory: Memory, job: Job
+    plan: TransferPlan, sources: Sources, fits: Fits, memory: Memory, job: Job
 ) -> dict[str, Any]:
-    runs = _learn_maps(plan, sources, _shortlisted(rows), memory, job)
+    summary = job.folder.summary
+    rows = summary["ranking"]
+    runs = _learn_maps(plan, sources, _shortlisted(rows), fits, memory, job)
     selections = {name: load_selection(run) for name, run in runs.items()}
     spent = sum(each.target_steps - len(memory) for each in selections.values())
-    target = plan.target.counting_from(len(memory) + spent)
+    target = plan.target.counting_from(len(memory) + summary.get("ranking_steps", 0) + spent)
     unchanged = Selection(Correspondence.unchanged(target.state_shape), UNCHANGED, 0)
     # Unchanged agents come first, for they have the first claim.
     entries = {
@@ -143,12 +172,10 @@ def _compete(
     save_selection(job.folder, selection, target)
     ranked = [row | _earned(row["source"], entries, race) for row in rows]
     ranked.sort(key=lambda row: row["source"] != winner)
-    return {
-        "ranking": ranked,
-        "chosen_source": winner,
-        "resemblance": ranked[0]["resemblance"],
-        "memory_steps": len(memory),
-    }
+    results = {"ranking": ranked, "chosen_source": winner, "memory_steps": len(memory)}
+    # Of a large library, only some sources have been aligned.
+    aligned = runs[winner].summary | ranked[0] if winner in runs else ranked[0]
+    return results | {key: aligned[key] for key in ["resemblance"] if key in aligned}
 
 
 def _first_of(entries: dict[str, tuple[str, Selection]], rows: list[Row]) -> str:
