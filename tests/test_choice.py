@@ -77,7 +77,8 @@ def test_an_unchanged_agent_of_another_task_may_beat_the_shortlist(choice, tmp_p
         "source": [BALANCER | {"q": "own_agents:Wobbler"}, other],
         "target": "CartPole-v1",
     }
-    summary = rt.run(config, ["correspondence.shortlist=1"], out=tmp_path).summary
+    one = ["correspondence.shortlist=1", "correspondence.settings.shortlist.family=1"]
+    summary = rt.run(config, one, out=tmp_path).summary
     assert [row["shortlisted"] for row in summary["ranking"]] == [False, True]
     assert (summary["verdict"], summary["score"]) == ("unchanged", 500)
 

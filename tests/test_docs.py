@@ -26,7 +26,7 @@ def blocks(page, language=r"\w+"):
 
 def commands(text):
     found = re.findall(
-        r"raytransfer ((?:run|check|report|evaluate) [^`\n]*)", text.replace("\\\n", "")
+        r"raytransfer ((?:run|check|rank|report|evaluate) [^`\n]*)", text.replace("\\\n", "")
     )
     return [shlex.split(each, comments=True) for each in found]
 
@@ -68,7 +68,7 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["adapt", "your_task", "usage", "analysis", "matching"])
+@pytest.mark.parametrize("name", ["adapt", "your_task", "usage", "analysis", "matching", "library"])
 def test_a_reader_can_follow_the_page(name, tmp_path):
     for folder in ("tune_configs", "docs"):
         (tmp_path / folder).symlink_to(ROOT / folder)
@@ -78,7 +78,7 @@ def test_a_reader_can_follow_the_page(name, tmp_path):
             (tmp_path / file[1]).write_text(text)
         elif language == "python":
             calls = [[sys.executable, "-c", text]]
-        elif language == "sh" and name == "your_task":
+        elif language == "sh" and name in ("your_task", "library"):
             calls = [command(*arguments) for arguments in commands(text)]
         for call in calls:
             result = subprocess.run(call, cwd=tmp_path, capture_output=True, text=True)

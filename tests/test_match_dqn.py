@@ -85,7 +85,7 @@ def test_sources_of_no_use_are_left_alone(tmp_path):
     """They are trained for too few steps to learn anything."""
     config = MATCH | {"source": {"env": "CartPole-v1"}, "methods": "auto", "dqn": {"steps": 4000}}
     trials = rt.run(config, ["dqn.steps_per_update=2000"], out=tmp_path).trials()
-    assert trials["source"].isna().all() or trials["source"].tolist() == [""]
+    assert trials["source"].fillna("").tolist() == [""]
     assert trials["probe_steps"][0] > 0
 
 

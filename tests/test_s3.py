@@ -102,3 +102,12 @@ def test_every_other_kind_runs_on_s3(uri, live, catch_transfer):
     match = {"experiment": "match", "source": maze, "target": maze, "seeds": 2}
     live(match, out=f"{uri}/match").end()
     assert rt.check(match | {"source": f"{uri}/match"}).sources == 1
+
+
+@pytest.mark.slow
+def test_a_library_on_s3_is_ranked(uri, live):
+    agents = {"source.q": ["own_agents:Wobbler", "own_agents:Balancer"]}
+    small = {"dynamics": {"memory_steps": 1500, "updates": 10}, "evaluation": {"episodes": 2}}
+    live(CONFIG | small | {"sweep": agents}, out=uri).end()
+    table = rt.rank(uri, "CartPole-v1", steps=3000, quiet=True)
+    assert table.source.tolist() == [f"{uri}/trial_0001", f"{uri}/trial_0000"]

@@ -1,13 +1,18 @@
-# RLlib's DQN learns two new landers, alone or with the help of six that it trains first.
+# RLlib's DQN learns five new landers, alone or with the help of four that it trains first.
 experiment: match
-seeds: 3
+seeds: 1
 source:
   env: LunarLander-v3
-  vary: {gravity: [-3, -7, -11], enable_wind: [false, true]}
+  env_kwargs: {wind_power: 10}
+  vary: {gravity: [-4, -10], enable_wind: [false, true]}
 target:
-  - {name: heavy, env: LunarLander-v3, env_kwargs: {gravity: -11.9}}
-  - {name: gusty, env: LunarLander-v3, env_kwargs: {gravity: -5, enable_wind: true, wind_power: 10}}
+  name: new landers
+  env: LunarLander-v3
+  env_kwargs: {enable_wind: true}
+  vary: {gravity: {low: -11.9, high: -3.0}, wind_power: {low: 0.1, high: 15.0}}
+  count: 5
 learner: {trainer: dqn, goal: 200}
 methods: [auto, lsm, epsilon_greedy]
+dqn: {steps: 100000}
 dynamics: {memory_steps: 4000, updates: 100}
 evaluation: {episodes: 10}

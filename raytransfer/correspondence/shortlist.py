@@ -8,9 +8,11 @@ from pydantic import NonNegativeFloat, PositiveInt
 @dataclass(frozen=True)
 class ShortlistSettings:
     fitted: PositiveInt = 4
-    """Tasks, the nearest by signature, that are aligned with the target."""
+    """The most tasks, the nearest by signature, that are aligned with the target."""
+    distance_weight: NonNegativeFloat = 0.03
+    """Aligned tasks are ranked by resemblance, less this times their signature's distance."""
     near_best: NonNegativeFloat = 0.15
-    """A source this far below the best in resemblance is not worth a correspondence."""
+    """A source this far below the best, by that measure, is not worth a correspondence."""
     family: PositiveInt = 128
     """Agents of the best task's family, the nearest by signature, whose values are compared."""
     raced: PositiveInt = 12

@@ -58,6 +58,16 @@ class Ranking(NamedTuple):
     """Spent on play, beyond the memory."""
 
 
+class Merit(NamedTuple):
+    """Resemblance alone is fooled by a task with a plain background, which fits many others."""
+
+    distances: Mapping[str, float]
+    weight: float
+
+    def __call__(self, source: str, resemblance: float) -> float:
+        return resemblance - self.weight * self.distances[source]
+
+
 def by_signature(entries: Mapping[str, Entry], memory: Memory, actions: int) -> list[Row]:
     """A row for each source, the nearest first to the target whose random play is `memory`."""
     apart = distances(signature(memory, actions), [each.signature for each in entries.values()])
@@ -81,29 +91,50 @@ class Ranker:
     fit_all: Callable[[Comparison, Batch], Iterator[Fits]] = fit_here
 
     def run(self, wanted: int) -> Ranking:
-        """The first rows, up to `wanted`, are `shortlisted` if they are worth a correspondence."""
+        """Up to `wanted` rows are `shortlisted`, as worth a correspondence."""
         settings = self.method.settings.shortlist
         entries = {name: entry_of(source) for name, source in self.sources.items()}
         rows = by_signature(entries, self.memory, self.target.actions)
-        fits = self._fit(_one_for_each_task(rows, entries)[: settings.fitted])
+        merit = Merit({row["source"]: row["distance"] for row in rows}, settings.distance_weight)
+        fits = self._fit_nearest(_one_for_each_task(rows, entries), merit)
         by_task = {entries[name].task_digest: fit.resemblance for name, fit in fits.items()}
         for row in rows:
             if (task := entries[row["source"]].task_digest) in by_task:
                 row["resemblance"] = by_task[task]
-        best = max(sorted(fits), key=lambda name: fits[name].resemblance)
+        # Agents of one task tie, whatever chance did to their signatures.
+        merits = {
+            entries[name].task_digest: merit(name, fit.resemblance) for name, fit in fits.items()
+        }
+        best = max(sorted(fits), key=lambda name: merits[entries[name].task_digest])
         family = [row for row in rows if is_related(entries[row["source"]], entries[best])]
         family, steps = family[: settings.family], 0
         if len(family) > wanted and fits[best].resemblance >= RESEMBLES_FROM:
             family, steps = self._rank_family(family, best, fits[best])
         else:
             family = []
-        placed = {row["source"] for row in family}
-        others = sorted((row for row in rows if row["source"] not in placed), key=_by_resemblance)
-        bar = max(fits[best].resemblance - settings.near_best, RESEMBLES_FROM)
-        near = len(family) + sum(row.get("resemblance", -inf) >= bar for row in others)
-        count = min(max(near, 1), wanted)
-        rows = [row | {"shortlisted": n < count} for n, row in enumerate(family + others)]
+
+        def standing(row: Row) -> tuple[float, float]:
+            """Sources that were not fitted tie, and so keep their order."""
+            task = entries[row["source"]].task_digest
+            return (merits[task], row["source_score"]) if task in merits else (-inf, 0)
+
+        placed, bar = {row["source"] for row in family}, max(merits.values()) - settings.near_best
+        others = sorted((r for r in rows if r["source"] not in placed), key=standing, reverse=True)
+        near = [r for r in others if standing(r)[0] >= bar and r["resemblance"] >= RESEMBLES_FROM]
+        shortlist = {row["source"] for row in (family + near or others[:1])[:wanted]}
+        rows = [row | {"shortlisted": row["source"] in shortlist} for row in family + others]
         return Ranking(rows, fits, steps)
+
+    def _fit_nearest(self, names: list[str], merit: Merit) -> Fits:
+        """In a library, a task is spared if not even a perfect fit would put it first."""
+        most = self.method.settings.shortlist.fitted
+        if len(names) <= most:
+            return self._fit(names)
+        nearest, *others = names[:most]
+        fits = self._fit([nearest])
+        bar = merit(nearest, fits[nearest].resemblance)
+        rivals = [name for name in others if merit(name, 1) > bar]
+        return fits | self._fit(rivals) if rivals else fits
 
     def _fit(self, names: list[str]) -> Fits:
         comparison = Comparison(self.method, self.memory, self.target.action_space, self.seed)
@@ -152,10 +183,3 @@ def _one_for_each_task(rows: list[Row], entries: Mapping[str, Entry]) -> list[st
     ]
     firsts = set({entries[name].env: name for name in reversed(nearest)}.values())
     return sorted(nearest, key=lambda name: name not in firsts)
-
-
-def _by_resemblance(row: Row) -> tuple[float, float]:
-    """Sources that were not fitted keep their order."""
-    if "resemblance" not in row:
-        return inf, 0
-    return -row["resemblance"], -row["source_score"]

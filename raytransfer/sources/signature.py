@@ -22,9 +22,9 @@ VERSION = 1
 # The usual gap in each group between a task and a disguise of it.
 TOLERANCES = {
     "actions": 0.04,
-    "episode_length": 0.14,
+    "end_rate": 0.07,
     "reward_rates": 0.08,
-    "reward_size": 0.04,
+    "reward_size": 0.1,
     # Frames.
     "growth": 0.06,
     "growth_of_largest": 0.08,
@@ -38,8 +38,9 @@ TOLERANCES = {
     "unexplained": 0.5,
 }
 MOST_STEPS = 5_000
-# Longer episodes are too few in a memory for their length to be known.
-LONG_EPISODE = 2_500
+# Fewer may be missed altogether by another stretch of random play.
+LEAST_REWARDS = 5
+MOST_FOR_A_GROUP = 5.0
 POOLED_SIDE = 28
 FRAMES_AT_ONCE = 250
 COMPONENTS, LARGEST, SMALLEST = 64, slice(4), slice(16, None)
@@ -52,26 +53,26 @@ def signature(memory: Memory, actions: int) -> Signature:
     """Of a task with that many `actions`, whose random play is `memory`."""
     memory = memory.select(np.arange(min(len(memory), MOST_STEPS)))
     rewards = memory.rewards
-    length = memory.episode_length if memory.last.sum() > 2 else LONG_EPISODE
+    paid = np.abs(rewards[rewards != 0])
     groups = {
         "actions": np.log([actions]),
-        "episode_length": np.log([length]),
-        "reward_rates": _log([np.mean(rewards > 0), np.mean(rewards < 0)], 1e-3),
-        "reward_size": np.log([np.median(np.abs(rewards[rewards != 0])) if rewards.any() else 1]),
+        "end_rate": _log([memory.last[:-1].sum() / len(memory)], 1e-3),
+        "reward_rates": _log([np.mean(rewards > 0), np.mean(rewards < 0)], 3e-3),
+        "reward_size": np.log([np.median(paid) if len(paid) >= LEAST_REWARDS else 1]),
         **(_frame_groups(memory) if memory.pixels else _vector_groups(memory, actions)),
     }
     return {name: group.astype(float).round(3).tolist() for name, group in groups.items()}
 
 
 def distances(target: Signature, sources: Sequence[Signature]) -> np.ndarray:
-    """Each group adds the logarithm of its squared gap, so that no single one decides.
+    """Each group adds the logarithm of its squared gap, up to a limit, so that none decides alone.
 
     The sources' observations are of the target's kind: frames, or vectors.
     """
     total = np.zeros(len(sources))
     for name, own in target.items():
         gaps = np.abs(np.array([source[name] for source in sources]) - own).mean(axis=1)
-        total += np.log1p((gaps / TOLERANCES[name]) ** 2)
+        total += np.log1p((gaps / TOLERANCES[name]) ** 2).clip(max=MOST_FOR_A_GROUP)
     return total
 
 
