@@ -70,9 +70,11 @@ def report(out: Path) -> None:
     rows = rows.reindex(columns=[*SCORES, "by_hand", "finetuned", "seconds"]).astype(float)
     gains = rows.sub(rows["random_score"], axis=0)
     rows["recovered"] = gains["score"] / gains["source_score"]
-    rows["of_by_hand"] = gains["score"] / gains["by_hand"]
-    rows["ratio"] = gains["score"] / gains["no_transfer_score"]
-    rows["finetuned_ratio"] = gains["finetuned"] / gains["no_transfer_score"]
+    # A ratio to a baseline that is no better than random play means nothing.
+    baselines = gains.where(gains.gt(0.02 * gains["source_score"], axis=0))
+    rows["of_by_hand"] = gains["score"] / baselines["by_hand"]
+    rows["ratio"] = gains["score"] / baselines["no_transfer_score"]
+    rows["finetuned_ratio"] = gains["finetuned"] / baselines["no_transfer_score"]
     by_case = rows.groupby(["suite", "env", "change"])
     table = by_case.mean().assign(
         lowest=by_case["score"].min(),

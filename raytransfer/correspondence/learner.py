@@ -117,7 +117,8 @@ class Learner:
             last = min((self.update // REPORT_EVERY + 1) * REPORT_EVERY, self.config.updates)
             recent = []
             # A user's generator may draw from torch's generator, as dropout does.
-            with seeded_torch(hash((self.seed, self.worker.rank, self.update))):
+            seed = hash((self.seed, self.worker.rank, self.update))
+            with seeded_torch(seed, self.worker.device):
                 while self.update < last:
                     self.update += 1
                     rng = np.random.default_rng([self.seed, self.worker.rank, self.update])
@@ -231,8 +232,12 @@ def frozen(module: M, device: torch.device = CPU) -> M:
 
 
 @contextmanager
-def seeded_torch(seed: int) -> Iterator[None]:
-    """Seed torch's CPU generator, and afterwards put back the caller's state of it."""
-    with torch.random.fork_rng(devices=[]):
+def seeded_torch(seed: int, device: torch.device = CPU) -> Iterator[None]:
+    """Seed torch's generators for the CPU and `device`, and afterwards put back their states."""
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus):
+        # `torch.manual_seed` would reach every GPU of the caller's.
         torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            torch.cuda.set_rng_state(torch.Generator(gpu).manual_seed(seed).get_state(), gpu)
         yield

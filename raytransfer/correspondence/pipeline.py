@@ -28,7 +28,7 @@ def gather_memory(target: Task, steps: int, seed: int) -> Memory:
 
 def rough_fit(method: Method, random: RandomPlay, seed: int) -> RoughFit:
     """What `Pipeline.align` begins by finding, on this `seed`."""
-    torch.manual_seed(derive_seed(seed, "generators"))
+    torch.default_generator.manual_seed(derive_seed(seed, "generators"))
     return method.rough_fit(random)._replace(random_state=torch.get_rng_state())
 
 
@@ -69,7 +69,7 @@ class Pipeline:
 
     def align(self, problem: Problem) -> Start:
         """The start to train. Among near ties, play decides."""
-        torch.manual_seed(derive_seed(self.seed, "generators"))
+        torch.default_generator.manual_seed(derive_seed(self.seed, "generators"))
         # Aligning finishes the fit in place.
         rough = deepcopy(self.source.rough_fit)
         if rough and rough.random_state is not None:

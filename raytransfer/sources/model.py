@@ -67,7 +67,7 @@ def fit_model(
     memories: Sequence[Memory] = random.without_flashes(), own.without_flashes()
     training, held_out = zip(*map(split_held_out, memories), strict=True)
     seed, updates = derive_seed(config.seed, "dynamics"), config.dynamics.updates
-    torch.manual_seed(seed)
+    torch.default_generator.manual_seed(seed)
     model: Model
     if random.pixels:
         model = Dynamics(task.layout.state_shape, task.actions, memories[0].stacked)

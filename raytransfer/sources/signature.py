@@ -57,7 +57,7 @@ def signature(memory: Memory, actions: int) -> Signature:
     groups = {
         "actions": np.log([actions]),
         "end_rate": _log([memory.last[:-1].sum() / len(memory)], 1e-3),
-        "reward_rates": _log([np.mean(rewards > 0), np.mean(rewards < 0)], 3e-3),
+        "reward_rates": _log(np.mean([rewards > 0, rewards < 0], axis=1), 3e-3),
         "reward_size": np.log([np.median(paid) if len(paid) >= LEAST_REWARDS else 1]),
         **(_frame_groups(memory) if memory.pixels else _vector_groups(memory, actions)),
     }
@@ -136,7 +136,7 @@ def _vector_groups(memory: Memory, actions: int) -> dict[str, np.ndarray]:
     return {
         "sensors": np.log([sensors]),
         "dynamics": summary(np.linalg.eigvals(fit[:sensors]), 0.02),
-        "effects": _log(np.linalg.norm(fit[sensors:-1], keepdims=True)[0], 0.01),
+        "effects": _log([float(np.linalg.norm(fit[sensors:-1]))], 0.01),
         "unexplained": summary(np.linalg.svd(errors, compute_uv=False) / len(errors) ** 0.5, 0.03),
     }
 
