@@ -1,14 +1,18 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 READY := .venv/.installed
 
 .PHONY: install demo test test-slow lint bench notebooks
 
 install: $(READY)
 
-$(READY): pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+# Box2D is built from source, and does not declare the SWIG that its build needs.
+$(READY): pyproject.toml constraints.txt .python-version
+	$(PYTHON) -m venv --clear .venv
+	$(INSTALL) setuptools swig
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(INSTALL) --no-build-isolation box2d-py
+	$(INSTALL) --editable ".[dev,box2d]"
 	touch $@
 
 demo: $(READY)
@@ -34,5 +38,5 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.matching
 
 notebooks: $(READY)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[notebooks]"
+	$(INSTALL) --editable ".[notebooks]"
 	$(BIN)/jupyter execute notebooks/*.ipynb

@@ -1,7 +1,7 @@
 # From the top of the checkout:
 #   docker build --file cluster/Dockerfile --tag raytransfer .
 # PyPI's torch brings its own CUDA libraries, so one image serves CPU and GPU nodes.
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 
 # KubeRay's probes call wget. Ray's autoscaler sets up new nodes with ssh and rsync.
 # hadolint ignore=DL3008

@@ -50,7 +50,7 @@ def run(
     _print_results(finished)
 
 
-def _print_results(finished: "raytransfer.Run") -> None:
+def _print_results(finished: raytransfer.Run) -> None:
     from raytransfer.analysis.findings import score_table, verdict
     from raytransfer.analysis.overview import Overview
     from raytransfer.analysis.report import write_report

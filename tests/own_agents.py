@@ -53,9 +53,14 @@ class Cautious(Balancer):
         return super().forward(scale * observations)
 
 
+def annotated() -> OnlyForTheTypeChecker:  # noqa: F821
+    return nn.Linear(4, 2)
+
+
 def scripted():
     torch.manual_seed(0)
-    return torch.jit.script(nn.Sequential(nn.Linear(4, 2), nn.Tanh()))
+    # From torch 2.16, TorchScript has no public name.
+    return torch.jit._script.script(nn.Sequential(nn.Linear(4, 2), nn.Tanh()))
 
 
 def local_cautious():

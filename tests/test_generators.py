@@ -79,7 +79,7 @@ def test_the_paper_size_has_the_published_numbers_of_weights():
         assert count(find_generator(name, "paper")((4, 84, 84), (4, 84, 84))) == expected
     discriminator = PaperPatchGAN()
     assert count(discriminator) == sum(
-        map(convolution, (1, 64, 128, 256, 512), (64, 128, 256, 512, 1), [4] * 5)
+        map(convolution, (1, 64, 128, 256, 512), (64, 128, 256, 512, 1), [4] * 5, strict=True)
     )
     assert discriminator(torch.zeros(1, 4, 84, 84)).shape == (1, 1, 19, 19)
 
@@ -151,7 +151,7 @@ def test_a_restored_learner_ends_exactly_where_an_unbroken_one_does(pong, pong_m
 def test_the_pair_is_at_the_leading_start_whenever_the_learner_yields(pong, pong_memory):
     fewer = {"training": {"ranking_states": 1, "least_ranking_states": 1}}
     training = learner(pong, pong_memory, "rotation", updates=100, settings=fewer)
-    for remaining, _ in zip((16, 4), training.learn(), strict=False):
+    for remaining, _ in zip((16, 4), training.learn(), strict=True):
         pair = training.pair.for_play(pong.random_memory, pong_memory)
         assert len(training.starts) == remaining
         assert (

@@ -139,6 +139,10 @@ def test_a_network_that_cannot_be_traced_is_stored_by_its_name(name, folder):
     assert f"own_agents:{name}" in stored_text(folder)
 
 
+def test_the_annotations_of_an_agents_function_are_not_evaluated():
+    assert import_agent("own_agents:annotated", make_task("CartPole-v1"), False).actions == 2
+
+
 def test_a_function_is_not_stored(folder):
     agent = as_agent(lambda batch: (batch[:, 2] > 0).astype(int), make_task("CartPole-v1"))
     with pytest.raises(rt.InputError, match="cannot be stored: it is a function"):

@@ -107,6 +107,7 @@ def test_a_map_that_is_asked_for_is_applied_and_not_praised(source):
 @slow
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_lander_in_lower_gravity_keeps_its_engines(seed):
+    pytest.importorskip("Box2D")
     from gymnasium.envs.box2d.lunar_lander import heuristic
 
     own = gym.make("LunarLander-v3")

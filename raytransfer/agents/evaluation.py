@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from torch import nn
 
@@ -12,17 +12,17 @@ from raytransfer.hardware import keep_freed_memory
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.rollouts import Played, episode_batches, play
 
-T = TypeVar("T")
-
 
 class Begin(Protocol):
-    def __call__(
+    def __call__[T](
         self, work: Callable[..., T], *arguments: Any, wants_gpu: bool = False
     ) -> Callable[[], T]:
         """Start `work(*arguments)`, and give a function that waits for its result."""
 
 
-def begin_here(work: Callable[..., T], *arguments: Any, wants_gpu: bool = False) -> Callable[[], T]:
+def begin_here[T](
+    work: Callable[..., T], *arguments: Any, wants_gpu: bool = False
+) -> Callable[[], T]:
     """The work is done in this process, when its result is asked for."""
     return partial(work, *arguments)
 

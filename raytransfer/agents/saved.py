@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import prod
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import nn
 
@@ -23,7 +23,6 @@ from raytransfer.tasks.actions import ActionSpace
 from raytransfer.tasks.memory import Memory
 from raytransfer.tasks.observations import TaskSpaces
 
-M = TypeVar("M", bound=nn.Module)
 # What building a network raises when its file was damaged or edited.
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
@@ -70,7 +69,7 @@ def save_module(folder: RunFolder, name: str, module: Any) -> None:
     folder.write_weights(name, to_arrays(module), module.arguments)
 
 
-def load_module(folder: RunFolder, name: str, kind: type[M]) -> M:
+def load_module[M: nn.Module](folder: RunFolder, name: str, kind: type[M]) -> M:
     weights, arguments = folder.read_weights(name)
     with _explained(folder, name, f"a {kind.__name__}"):
         return _built(kind, weights, arguments)
@@ -94,7 +93,7 @@ def _is_imported(arguments: dict[str, Any]) -> bool:
     return "layout" in arguments
 
 
-def _built(kind: type[M], weights: dict[str, Any], arguments: dict[str, Any]) -> M:
+def _built[M: nn.Module](kind: type[M], weights: dict[str, Any], arguments: dict[str, Any]) -> M:
     module = kind(**arguments)
     load_arrays(module, weights)
     return module.eval()

@@ -99,7 +99,7 @@ class Baselines:
         return results
 
     @classmethod
-    def from_summary(cls, summary: dict[str, Any]) -> "Baselines":
+    def from_summary(cls, summary: dict[str, Any]) -> Baselines:
         source = summary.get("reference_score_returns", summary["source_score_returns"])
         return cls(
             summary["random_score_returns"],

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
@@ -17,7 +17,6 @@ from raytransfer.errors import InputError, suggest
 
 ConfigLike = str | Path | Mapping[str, Any]
 MAX_FILE_BYTES = 1 << 20
-M = TypeVar("M", bound=BaseModel)
 
 
 def load_config(config: ConfigLike, overrides: Sequence[str] = ()) -> Config | Sweep:
@@ -73,7 +72,7 @@ def _expand_env(raw: dict[str, Any]) -> None:
     apply(raw, {"source.env": env})
 
 
-def _validated(model: type[M], raw: dict[str, Any]) -> M:
+def _validated[M: BaseModel](model: type[M], raw: dict[str, Any]) -> M:
     try:
         return model.model_validate(raw)
     except ValidationError as error:

@@ -29,10 +29,9 @@ NAME_OR_SECTION = Discriminator(lambda value: "<name>" if isinstance(value, str)
 ONE_OR_LIST = Discriminator(lambda value: "<list>" if isinstance(value, list | tuple) else "<one>")
 # Left out of a saved config unless it is used.
 IF_GIVEN = Field(exclude_if=lambda value: not value)
-T = TypeVar("T")
-S = TypeVar("S", bound=BaseModel)
 MOST_MEMORY_STEPS = 200_000
 MOST_TARGET_STEPS = 400_000
+T = TypeVar("T")
 OneOrMore = Annotated[
     list[T],
     Field(min_length=1),
@@ -74,7 +73,7 @@ class SourceConfig(TaskConfig):
     """Let `policy` or `q` be unpickled, which runs any code in it."""
 
     @model_validator(mode="after")
-    def _one_agent(self) -> "SourceConfig":
+    def _one_agent(self) -> SourceConfig:
         if self.policy and self.q:
             raise ValueError("should have policy or q, not both")
         return self
@@ -92,7 +91,7 @@ class TargetConfig(TaskConfig):
     """A .npz file of recorded steps to learn from, in place of random play."""
 
     @model_validator(mode="after")
-    def _has_steps(self) -> "TargetConfig":
+    def _has_steps(self) -> TargetConfig:
         if not self.env and (self.env_kwargs or self.variants or not self.transitions):
             raise ValueError("should have an env, or transitions alone")
         return self
@@ -284,7 +283,7 @@ class Range(Section):
     """Draw the logarithm evenly."""
 
     @model_validator(mode="after")
-    def _in_order(self) -> "Range":
+    def _in_order(self) -> Range:
         if self.low > self.high:
             raise ValueError("low should not exceed high")
         if self.log and self.low <= 0:
@@ -406,12 +405,12 @@ EXPERIMENTS: dict[str, type[Config]] = {
 }
 
 
-def with_defaults(section: S, defaults: Mapping[str, Any]) -> S:
+def with_defaults[S: BaseModel](section: S, defaults: Mapping[str, Any]) -> S:
     """`section`, with `defaults` in place of the schema's wherever the user gave no value."""
     return type(section)(**{**defaults, **section.model_dump(exclude_unset=True)})
 
 
-def overridden(settings: T, changes: Mapping[str, Any], key: str) -> T:
+def overridden[T](settings: T, changes: Mapping[str, Any], key: str) -> T:
     """A copy of a dataclass of dataclasses, with the user's nested `changes`, found under `key`."""
     if not changes:
         return settings

@@ -1,12 +1,9 @@
 """Thinning out the near copies that a search from many starts ends with."""
 
 from collections.abc import Callable, Iterable
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
-def distinct(ranked: Iterable[T], distance: Callable[[T, T], float], within: float) -> list[T]:
+def distinct[T](ranked: Iterable[T], distance: Callable[[T, T], float], within: float) -> list[T]:
     """`ranked`, best first, without any item that lies `within` that distance of a better one."""
     kept: list[T] = []
     for item in ranked:

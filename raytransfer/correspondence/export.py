@@ -108,7 +108,7 @@ def _states(spaces: TaskSpaces, observations: tuple[Tensor, ...]) -> Tensor:
     """`TaskSpaces.states`, in operations that can be exported."""
     layout = spaces.layout
     if layout.flattened:
-        parts = map(_flat, leaves(spaces.observations), observations)
+        parts = map(_flat, leaves(spaces.observations), observations, strict=True)
         return torch.cat(list(parts), dim=1)[:, None]
     states = observations[0].float()
     if layout.pixels:

@@ -34,7 +34,7 @@ class Generator(nn.Module):
     @classmethod
     def both_ways(
         cls, source_shape: Sequence[int], target_shape: Sequence[int], stacked: bool
-    ) -> tuple["Generator", "Generator"]:
+    ) -> tuple[Generator, Generator]:
         """The generator to the source, then that to the target. See `Correspondence`."""
         return cls(target_shape, source_shape), cls(source_shape, target_shape)
 
@@ -105,7 +105,7 @@ class HalfSizeBranch(nn.Sequential):
     def __init__(self, *layers: nn.Module) -> None:
         first = nn.Conv2d(1, self.width, 6, stride=2, padding=3, bias=False)
         super().__init__(first, nn.LeakyReLU(0.2, inplace=True), *layers)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, frames: Tensor) -> Tensor:
         height, width = frames.shape[2:]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,7 +22,6 @@ from raytransfer.correspondence.worker import Worker
 # Not a setting: `correspondence.play_every` must be a multiple of it.
 REPORT_EVERY = 10
 
-M = TypeVar("M", bound=nn.Module)
 Terms = dict[str, Tensor]
 Share = Annotated[float, Field(gt=0, le=1)]
 Beta = Annotated[float, Field(ge=0, lt=1)]
@@ -227,7 +226,7 @@ class Learner:
         optimiser.step()
 
 
-def frozen(module: M, device: torch.device = CPU) -> M:
+def frozen[M: nn.Module](module: M, device: torch.device = CPU) -> M:
     return deepcopy(module).requires_grad_(False).eval().to(device)
 
 

@@ -90,13 +90,13 @@ class Correspondence(nn.Module):
         return not isinstance(self.to_source, Identity)
 
     @classmethod
-    def unchanged(cls, state_shape: Sequence[int]) -> "Correspondence":
+    def unchanged(cls, state_shape: Sequence[int]) -> Correspondence:
         return cls(state_shape, state_shape, "identity").eval()
 
     @classmethod
     def between(
         cls, source: Memory, target: Memory, generator: str, size: str = "fast"
-    ) -> "Correspondence":
+    ) -> Correspondence:
         """An untrained pair, calibrated to the backgrounds of two tasks' random play."""
         shapes = source.background.shape, target.background.shape
         pair = cls(*shapes, generator, size, source.stacked)
@@ -104,25 +104,25 @@ class Correspondence(nn.Module):
         pair.to_target.calibrate(source, target)
         return pair
 
-    def for_play(self, source: Memory, target: Memory) -> "Correspondence":
+    def for_play(self, source: Memory, target: Memory) -> Correspondence:
         """A copy on the CPU to act with, its background corrected on the two tasks' random play."""
         pair = deepcopy(self).cpu().eval()
         pair.to_source.settle_background(target, source)
         return pair
 
-    def for_export(self) -> "Correspondence":
+    def for_export(self) -> Correspondence:
         """A frozen copy on the CPU, whose `adapted` goes through `torch.export` and to ONNX."""
         return deepcopy(self).cpu().eval().requires_grad_(False)
 
-    def with_actions(self, action_map: ActionMap | ActuatorMap | None) -> "Correspondence":
+    def with_actions(self, action_map: ActionMap | ActuatorMap | None) -> Correspondence:
         """The same generators, with another map of actions."""
         return self._with(action_map=action_map)
 
-    def with_delay(self, delay: int, model: VectorModel) -> "Correspondence":
+    def with_delay(self, delay: int, model: VectorModel) -> Correspondence:
         """`model` takes the target's actions."""
         return self._with(delay=delay, model=model)
 
-    def with_correction(self, correction: Correction, model: VectorModel) -> "Correspondence":
+    def with_correction(self, correction: Correction, model: VectorModel) -> Correspondence:
         """`model` is the one that it was learned in, and so the best to make up for a delay."""
         return self._with(correction=correction, model=model if self.delay else None)
 
@@ -141,7 +141,7 @@ class Correspondence(nn.Module):
             return WithMemory(Acting(self.to_source), forecast, self.acting(agent))
         return nn.Sequential(Acting(self.to_source), self.acting(agent))
 
-    def _with(self, **parts: Any) -> "Correspondence":
+    def _with(self, **parts: Any) -> Correspondence:
         pair = copy(self)
         # A shallow copy would share the table of submodules.
         pair._modules = dict(self._modules)

@@ -20,7 +20,7 @@ class TaskShape(NamedTuple):
     action_space: ActionSpace
 
     @classmethod
-    def of(cls, player: Agent | Task) -> "TaskShape":
+    def of(cls, player: Agent | Task) -> TaskShape:
         return cls(player.state_shape, player.action_space)
 
     @property
@@ -35,7 +35,7 @@ class TaskShape(NamedTuple):
     def continuous(self) -> bool:
         return is_continuous(self.action_space)
 
-    def fits(self, other: "TaskShape") -> bool:
+    def fits(self, other: TaskShape) -> bool:
         """Whether an agent of one task can play the other unchanged."""
         own, theirs = ((each.state_shape, each.actions, each.continuous) for each in (self, other))
         return own == theirs
@@ -53,7 +53,7 @@ class RandomPlay(NamedTuple):
     def action_counts(self) -> tuple[int, int]:
         return action_size(self.source_actions), action_size(self.target_actions)
 
-    def undelayed(self, delay: int) -> "RandomPlay":
+    def undelayed(self, delay: int) -> RandomPlay:
         return self._replace(target=self.target.undelayed(delay))
 
 
@@ -83,7 +83,7 @@ class SourceData:
     def action_space(self) -> ActionSpace:
         return self.agent.action_space
 
-    def facing(self, target_memory: Memory, actions: ActionSpace) -> "Problem":
+    def facing(self, target_memory: Memory, actions: ActionSpace) -> Problem:
         """The problem of mapping a target with these actions, whose random play this is."""
         random = RandomPlay(
             self.random_memory, target_memory.without_flashes(), self.action_space, actions

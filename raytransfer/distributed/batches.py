@@ -1,7 +1,7 @@
 """Many tiny jobs on Ray, in batches so that its overhead is paid seldom."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 from ray import tune
@@ -18,18 +18,16 @@ from raytransfer.tasks.watchdog import EnvironmentFailedError
 BATCHES_PER_CPU = 4
 MOST_PER_BATCH = 500
 FAILED = "environment_failed"
-T = TypeVar("T")
-R = TypeVar("R")
 
 
-def in_batches(jobs: Sequence[T]) -> list[Sequence[T]]:
+def in_batches[T](jobs: Sequence[T]) -> list[Sequence[T]]:
     """A few batches for each CPU, each with every n-th job, so that slow and quick jobs mix."""
     cpus = 1 if in_worker() else max(int(capacity("CPU")), 1)
     count = min(len(jobs), max(BATCHES_PER_CPU * cpus, -(-len(jobs) // MOST_PER_BATCH)))
     return [jobs[start::count] for start in range(count)]
 
 
-def map_batches(
+def map_batches[T, R](
     work: Callable[[Any, Sequence[T]], R], shared: Any, jobs: Sequence[T]
 ) -> Iterator[R]:
     """`work(shared, batch)` as Ray tasks, yielded as they finish. A trial does them itself."""
@@ -43,7 +41,7 @@ def map_batches(
         yield result(watch, ready)
 
 
-def tune_batches(
+def tune_batches[T, R](
     work: Callable[[Any, Sequence[T]], tuple[dict[str, float], R]],
     shared: Any,
     jobs: Sequence[T],

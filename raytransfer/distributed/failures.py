@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from uuid import uuid4
 
 import ray
@@ -21,8 +21,6 @@ from raytransfer.tasks import watchdog
 from raytransfer.tasks.watchdog import EnvironmentFailedError
 from raytransfer.tasks.watchdog_process import Failure, read_failure
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True)
 class Watch:
@@ -31,7 +29,7 @@ class Watch:
     step_seconds: float | None = field(default_factory=watchdog.step_seconds)
     name: str = field(default_factory=lambda: uuid4().hex)
 
-    def part(self, number: int) -> "Watch":
+    def part(self, number: int) -> Watch:
         """For one trial, whose failures are not held against the others."""
         return replace(self, name=f"{self.name}-{number}")
 
@@ -122,7 +120,7 @@ def result(watch: Watch, task: ray.ObjectRef) -> Any:
 
 
 @ray.remote
-def _watched_task(watch: Watch, work: Callable[..., T], *arguments: Any) -> T:
+def _watched_task[T](watch: Watch, work: Callable[..., T], *arguments: Any) -> T:
     watch.refuse_retry()
     with watch.applied():
         return work(*arguments)

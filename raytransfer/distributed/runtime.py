@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TextIO, TypeVar
+from typing import Any, TextIO
 from unittest.mock import patch
 
 import psutil
@@ -19,7 +19,6 @@ from raytransfer.distributed.internals import container_cpus, loopback_only
 from raytransfer.distributed.internals import in_worker as in_worker
 from raytransfer.errors import InputError
 
-T = TypeVar("T")
 SETTINGS = {
     # Relative paths in a config must mean the same in a trial as in the driver.
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
@@ -75,7 +74,7 @@ def on_node(node_id: str) -> dict[str, Any]:
     return {"num_cpus": 0, "label_selector": {"ray.io/node-id": node_id}}
 
 
-def ask_nodes(
+def ask_nodes[T](
     nodes: Sequence[dict[str, Any]], question: Callable[..., T], *arguments: Any
 ) -> dict[str, T]:
     """What `question(*arguments)` returns on each of `nodes`, by id, except on those that leave."""

@@ -4,7 +4,7 @@ import ipaddress
 import os
 from collections.abc import Callable
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any
 from unittest.mock import patch
 
 import ray
@@ -26,7 +26,6 @@ from raytransfer.hardware import keep_freed_memory
 from raytransfer.runs.storage import Place
 from raytransfer.tasks.watchdog import EnvironmentFailedError
 
-T = TypeVar("T")
 Emit = Callable[[Any], None]
 # Each of these starts a process. `release_workers` replaces the cleaner, which needs the dashboard.
 UNUSED_CALLBACKS = ("DatasetsCallback", "PlacementGroupCleanerCallback")
@@ -45,7 +44,7 @@ class _Trainer(TorchTrainer):
         return super()._initialize_and_run_controller(**arguments)
 
 
-def train_on_workers(
+def train_on_workers[T](
     loop: Callable[[Worker, Emit], T], workers: int, use_gpu: bool, receive: Emit, storage: Place
 ) -> list[tuple[str, T]]:
     """Run `loop` on each of `workers`, and give each one's node and result.
@@ -124,7 +123,7 @@ def _train_on_worker(config: dict[str, Any]) -> list[Any] | Exception:
     return _from_all((node_name(), result))
 
 
-def _from_all(own: T) -> list[T]:
+def _from_all[T](own: T) -> list[T]:
     values = [own] * torch.distributed.get_world_size()
     torch.distributed.all_gather_object(values, own)
     return values
@@ -141,7 +140,7 @@ def _average(tensors: list[Tensor]) -> None:
         tensor.copy_(mean.view(tensor.shape))
 
 
-def _share(value: T) -> T:
+def _share[T](value: T) -> T:
     """The first worker's `value`."""
     shared = [value]
     torch.distributed.broadcast_object_list(shared)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import ray
 
@@ -15,11 +15,10 @@ from raytransfer.runs.checkpoints import CHECKPOINTS
 if TYPE_CHECKING:
     from raytransfer.correspondence.training import Emit, Trained, TrainingLoop
 
-T = TypeVar("T")
 TRAIN_RECORDS = f"{CHECKPOINTS}/train"
 
 
-def begin_on_ray(
+def begin_on_ray[T](
     work: Callable[..., T], *arguments: Any, wants_gpu: bool = False
 ) -> Callable[[], T]:
     """Start `work(*arguments)` as a task, and give a function that waits for its result."""
@@ -30,7 +29,7 @@ def begin_on_ray(
     return partial(result, watch, submit(watch, work, *arguments, gpus=gpus))
 
 
-def train_on_ray(loop: "TrainingLoop", emit: "Emit") -> "Trained":
+def train_on_ray(loop: TrainingLoop, emit: Emit) -> Trained:
     """Run `loop` on Ray Train's workers. It must have checkpoints, to outlive one of them."""
     from raytransfer.correspondence.training import train_here
 

@@ -61,7 +61,7 @@ def _read(name: str, task: Task, allow_pickle: bool) -> object:
         if any(entry.endswith("constants.pkl") for entry in archive.namelist()):
             raise InputError(f"{name} is TorchScript; give it as module:callable, which loads it")
         return _from_torch(file, task, name, allow_pickle)
-    except (BadZipFile, EOFError, zlib.error, pickle.UnpicklingError):
+    except BadZipFile, EOFError, zlib.error, pickle.UnpicklingError:
         kinds = "a Stable-Baselines3 zip, an RLlib checkpoint or a file from torch.save"
         raise InputError(f"{name} is damaged, or is not {kinds}") from None
     except InputError:

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 
@@ -21,7 +21,7 @@ from raytransfer.runs.claims import check_usable
 from raytransfer.runs.storage import Place, place
 from raytransfer.tasks.watchdog import watching
 
-Plan: TypeAlias = "TrialPlan | SweepPlan"
+type Plan = TrialPlan | SweepPlan
 # Each worker is a process of about half a gigabyte.
 MOST_WORKERS_PER_CPU = 4
 

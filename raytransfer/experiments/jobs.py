@@ -28,17 +28,17 @@ class Job:
     report: Callable[[str, Row], None] = lambda table, row: None
     """Hears each row of a training loop; after a resume, from the first again."""
     begin: Begin = begin_here
-    trainer: "Trainer | None" = None
+    trainer: Trainer | None = None
     """Runs a training loop elsewhere, with checkpoints."""
     node: str = "local"
 
-    def on_ray(self) -> "Job":
+    def on_ray(self) -> Job:
         from raytransfer.distributed.runtime import node_name
         from raytransfer.distributed.work import begin_on_ray, train_on_ray
 
         return replace(self, begin=begin_on_ray, trainer=train_on_ray, node=node_name())
 
-    def within(self, name: str, config: Experiment) -> "Job":
+    def within(self, name: str, config: Experiment) -> Job:
         """A run of its own, in a folder of this one."""
         path, written = self.folder.path / name, config.model_dump(mode="json")
 

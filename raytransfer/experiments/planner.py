@@ -1,7 +1,7 @@
 """Checking a source, transfer or finetune config against its tasks, and filling in its defaults."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 from pydantic import JsonValue
 
@@ -38,7 +38,6 @@ from raytransfer.sources.source import load_task_data
 from raytransfer.tasks.environments import Task
 from raytransfer.tasks.recorded import RecordedTask, recorded_memory
 
-D = TypeVar("D", bound=DQNConfig)
 # At the rate that suits ours, a plain MLP hardly learns changed physics within the default steps.
 IMPORTED_VECTOR_RATE = 5e-4
 NOT_INHERITED = ("stop_score", "runners", "device")
@@ -168,7 +167,7 @@ def _dqn_defaults(task: Task) -> dict[str, Any]:
     return ATARI_DQN_DEFAULTS if task.atari else {}
 
 
-def _checked_dqn(
+def _checked_dqn[D: DQNConfig](
     name: str, given: D, defaults: Mapping[str, Any], task: Task, pooled: bool = True
 ) -> D:
     dqn = with_defaults(given, defaults)

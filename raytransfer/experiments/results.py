@@ -27,7 +27,7 @@ class Run(RunFolder):
     """A run's results and its policy. Methods import torch when called, so reading stays quick."""
 
     _cached_replay: Any = None
-    _target_env: "EnvLike | None" = None
+    _target_env: EnvLike | None = None
 
     def act(self, observations: Any) -> np.ndarray:
         """The actions to take, as the target accepts them.
@@ -44,7 +44,7 @@ class Run(RunFolder):
         """
         return self._replay().policy()
 
-    def wrap(self, env: "EnvLike") -> "gym.Env":
+    def wrap(self, env: EnvLike) -> gym.Env:
         """The target with the source's spaces, so that the agent plays it, or trains on, unchanged.
 
         Args:
@@ -71,8 +71,8 @@ class Run(RunFolder):
         episodes: int | None = None,
         seed: int = 0,
         gif: str | Path | None = None,
-        env: "EnvLike | None" = None,
-    ) -> "Estimate":
+        env: EnvLike | None = None,
+    ) -> Estimate:
         """The policy's mean return on fresh seeds, with its 95% interval.
 
         Args:
@@ -86,7 +86,7 @@ class Run(RunFolder):
             raise InputError("evaluation needs at least 2 episodes, and a seed of 0 or more")
         return self._replay().evaluate(episodes, seed, gif, env or self._target_env)
 
-    def best(self) -> "Run":
+    def best(self) -> Run:
         """A sweep's trial with the highest score so far. Any other run is its own best."""
         if not self.is_sweep:
             return self
@@ -111,7 +111,7 @@ class Run(RunFolder):
             raise InputError("a bundled source's report needs a folder of its own: give --out")
         return self.path / "report"
 
-    def keep_live(self, replay: Any, target_env: "EnvLike") -> None:
+    def keep_live(self, replay: Any, target_env: EnvLike) -> None:
         """Act with the objects that `adapt` was given, which a folder may not be able to hold."""
         self._cached_replay, self._target_env = replay, target_env
 
@@ -179,7 +179,7 @@ def load_run(path: str | Path, *, allow_code: bool = False) -> Run:
     return Run(path, trust=Trust(allow_code))
 
 
-def compare(runs: Sequence[Run | str | Path]) -> dict[str, "pd.DataFrame"]:
+def compare(runs: Sequence[Run | str | Path]) -> dict[str, pd.DataFrame]:
     """The report's tables: `trials`, and if there are any, `aggregates` and `transfer_metrics`."""
     return _overview(runs).tables()
 
@@ -194,7 +194,7 @@ def report(runs: Sequence[Run | str | Path], out: str | Path | None = None) -> P
     )
 
 
-def _overview(runs: Sequence[Run | str | Path]) -> "Overview":
+def _overview(runs: Sequence[Run | str | Path]) -> Overview:
     from raytransfer.analysis.overview import Overview
 
     if isinstance(runs, Run | str | Path) or not runs:

@@ -55,7 +55,7 @@ class UserCode:
         self._seen.add(label)
         try:
             tree = _parsed(textwrap.dedent(inspect.getsource(value)))
-        except (OSError, TypeError, SyntaxError):
+        except OSError, TypeError, SyntaxError:
             # A notebook keeps the source of a class's methods, but not of the class.
             for part in (*getattr(value, "__bases__", ()), *vars(value).values()):
                 self.add_object(part)
@@ -91,7 +91,7 @@ def _own_files(name: str) -> Iterator[tuple[str, Path]]:
         return
     try:
         spec = find_spec(top)
-    except (ImportError, ValueError):
+    except ImportError, ValueError:
         return
     module = top
     while spec:

@@ -33,13 +33,13 @@ class Basis:
     waves: Waves
 
     @classmethod
-    def table(cls, states: int) -> "Basis":
+    def table(cls, states: int) -> Basis:
         if states > MOST_TABLE_STATES:
             raise InputError(f"a table holds at most {MOST_TABLE_STATES:,} states, not {states:,}")
         return cls(states, Waves(np.zeros((1, 0), np.float32), np.zeros(0, np.float32)))
 
     @classmethod
-    def for_env(cls, env: gym.Env, seed: int = 0) -> "Basis":
+    def for_env(cls, env: gym.Env, seed: int = 0) -> Basis:
         """A table for countable observations; otherwise RBF features of the standardised state."""
         if sizes := discrete_sizes(env.observation_space):
             return cls.table(math.prod(sizes))
@@ -69,7 +69,7 @@ class Basis:
         return (
             isinstance(other, Basis)
             and self.features == other.features
-            and all(map(np.array_equal, self.waves, other.waves))
+            and all(map(np.array_equal, self.waves, other.waves, strict=True))
         )
 
     def __str__(self) -> str:

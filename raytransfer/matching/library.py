@@ -27,13 +27,13 @@ class Library:
         return len(self.weights)
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Library":
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Library:
         weights = np.ascontiguousarray(arrays["weights"].transpose(0, 2, 1))
         basis = Basis(weights.shape[2], Waves(arrays["frequencies"], arrays["phases"]))
         return cls(weights, arrays["names"], basis)
 
     @classmethod
-    def joined(cls, parts: Sequence["Library"]) -> "Library":
+    def joined(cls, parts: Sequence[Library]) -> Library:
         """All the sources, in an order that depends on their weights alone."""
         if not any(len(part) for part in parts):
             raise InputError("the library of sources is empty")
@@ -66,11 +66,11 @@ class Library:
         norms = self._norms * np.linalg.norm(weights)
         return self.rows @ weights.ravel() / np.where(norms > 0, norms, 1)
 
-    def matcher(self, n_components: int, mu: float) -> "LatentStructureMatcher":
+    def matcher(self, n_components: int, mu: float) -> LatentStructureMatcher:
         return self._fitted.set_params(n_components=n_components, mu=mu)
 
     @cached_property
-    def _fitted(self) -> "LatentStructureMatcher":
+    def _fitted(self) -> LatentStructureMatcher:
         # scikit-learn would double the start of a worker that has no use for it.
         from raytransfer.matching.lsm import LatentStructureMatcher
 

@@ -30,7 +30,7 @@ class Model(NamedTuple):
     """(actions, states): the value of an action that has not been tried."""
 
     @classmethod
-    def empty(cls, actions: int, states: int) -> "Model":
+    def empty(cls, actions: int, states: int) -> Model:
         rows = min(2 * actions * states**2, MOST_OUTCOMES) + 2
         return cls(
             np.zeros((states, actions), np.int32),

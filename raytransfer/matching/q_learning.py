@@ -54,7 +54,7 @@ class Experience(NamedTuple):
     added: np.ndarray
 
     @classmethod
-    def empty(cls, capacity: int, state_size: int) -> "Experience":
+    def empty(cls, capacity: int, state_size: int) -> Experience:
         states = np.zeros((2, capacity, state_size))
         return cls(states[0], states[1], np.zeros((capacity, 3)), np.zeros(1, np.int64))
 
@@ -102,7 +102,7 @@ class Learner:
             raise InputError("Q-learning diverged; lower its learning_rate or discount")
         return Episodes(*(column[:finished].copy() for column in played))
 
-    def copy(self) -> "Learner":
+    def copy(self) -> Learner:
         """A learner that would do just the same from here, and remembers none of it."""
         forgetful = Experience.empty(0, self.basis.state_size)
         weights, rng, model = deepcopy((self.weights, self.rng, self.model))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from io import BytesIO
-from typing import Any, TypeVar
+from typing import Any
 from uuid import uuid4
 
 import numpy as np
@@ -27,7 +27,6 @@ TEXT_COLUMNS = ("target", "task", "method", "source", "node")
 DAMAGE = (EOFError, ValueError, safetensors.SafetensorError)
 # Waiting does not mend these, so long as the folder itself is there.
 LASTING = (errno.ENOENT, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
-T = TypeVar("T")
 Row = dict[str, Any]
 
 
@@ -95,7 +94,7 @@ class RunFolder:
         if self.config["experiment"] != "match" or not rows:
             return pd.DataFrame(rows)
         tables = [self.read_table(f"{trial_name(row['trial'])}/trials") for row in rows]
-        return pd.concat(map(_beside, rows, tables), ignore_index=True)
+        return pd.concat(map(_beside, rows, tables, strict=True), ignore_index=True)
 
     def read_table(self, name: str) -> pd.DataFrame:
         """Empty if it has not been written. Names stay text, even `NA` or `007`."""
@@ -128,7 +127,7 @@ class RunFolder:
     def read_json(self, name: str) -> Any:
         return self.read(f"{name}.json", json.load)
 
-    def read(self, name: str, load: Callable[[BytesIO], T]) -> T:
+    def read[T](self, name: str, load: Callable[[BytesIO], T]) -> T:
         try:
             return load(BytesIO(self._content(name)))
         except (FileNotFoundError, *DAMAGE) as error:
@@ -180,7 +179,7 @@ class RunFolder:
     def remove(self, name: str) -> None:
         self.reach(lambda: remove(self.path / name))
 
-    def reach(self, action: Callable[[], T]) -> T:
+    def reach[T](self, action: Callable[[], T]) -> T:
         """Do something with the storage, again and again while it is away."""
         deadline = time.monotonic() + self.patience
         while True:

@@ -60,7 +60,7 @@ class ReportFiles:
         if record.exists():
             try:
                 return dict(json.loads(record.read_bytes()))
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 raise InputError(f"{record} is damaged; choose another folder") from None
         # Format 1 reports kept no record, and are known by their page.
         if page.is_file() and FORMAT_1_TITLE in page.read_bytes()[:300]:

@@ -27,7 +27,7 @@ class RemotePath:
     def __str__(self) -> str:
         return f"{self.scheme}://{self.path}" + (f"?{self.query}" if self.query else "")
 
-    def __truediv__(self, name: str) -> "RemotePath":
+    def __truediv__(self, name: str) -> RemotePath:
         return replace(self, path=self.path / name)
 
     @property
@@ -35,7 +35,7 @@ class RemotePath:
         return self.path.name
 
     @property
-    def parent(self) -> "RemotePath":
+    def parent(self) -> RemotePath:
         return replace(self, path=self.path.parent)
 
     @property
@@ -48,7 +48,7 @@ class RemotePath:
     def is_file(self) -> bool:
         return self.filesystem.get_file_info(str(self.path)).is_file
 
-    def iterdir(self) -> list["RemotePath"]:
+    def iterdir(self) -> list[RemotePath]:
         from pyarrow.fs import FileSelector
 
         entries = self.filesystem.get_file_info(FileSelector(str(self.path), allow_not_found=True))

@@ -22,7 +22,7 @@ class Trust:
     """Those that the user wrote in a config of their own."""
 
     @classmethod
-    def of(cls, config: dict[str, Any]) -> "Trust":
+    def of(cls, config: dict[str, Any]) -> Trust:
         """What the user allows by running `config`."""
         return cls(bool(config.get("allow_code")), frozenset(_texts(config)))
 

@@ -38,13 +38,13 @@ class Entry:
         return TaskShape(tuple(self.state_shape), _action_space(json.dumps(self.action_space)))
 
     @classmethod
-    def stored(cls, fields: Any) -> "Entry | None":
+    def stored(cls, fields: Any) -> Entry | None:
         """None if it was made in another way, or is damaged, and so must be computed again."""
         is_whole = isinstance(fields, dict) and fields.keys() == cls.__dataclass_fields__.keys()
         return cls(**fields) if is_whole and fields["version"] == VERSION else None
 
     @classmethod
-    def compute(cls, source: RunFolder) -> "Entry":
+    def compute(cls, source: RunFolder) -> Entry:
         summary, shape = source.summary, shape_of(source)
         task = {key: source.config["source"][key] for key in TaskConfig.model_fields}
         # With its observations, since one id may have meant other things in other runs.

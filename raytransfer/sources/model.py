@@ -45,7 +45,7 @@ class VectorSize(NamedTuple):
     """Steps of the agent's noisy play, as a multiple of `dynamics.memory_steps`."""
 
     @classmethod
-    def of(cls, memory: Memory) -> "VectorSize":
+    def of(cls, memory: Memory) -> VectorSize:
         return next(size for size in SIZES if memory.frames.shape[1] <= size.most_sensors)
 
 

@@ -41,7 +41,7 @@ class Source(SourceData):
         return self.spaces.actions
 
     @classmethod
-    def load(cls, folder: RunFolder) -> "Source":
+    def load(cls, folder: RunFolder) -> Source:
         data, summary = load_data(folder), folder.summary
         return cls(
             **vars(data),

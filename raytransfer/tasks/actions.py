@@ -44,7 +44,7 @@ def action_bounds(space: ActionSpace) -> tuple[np.ndarray, np.ndarray]:
 def to_env(space: ActionSpace, outputs: np.ndarray) -> np.ndarray:
     """From a batch of a policy's outputs to a batch of actions that the environment accepts."""
     if isinstance(space, Discrete):
-        return outputs.argmax(axis=1) + space.start
+        return outputs.argmax(axis=1) + int(space.start)
     actuators = Actuators(space)
     return actuators.for_env(actuators.clipped(outputs))
 

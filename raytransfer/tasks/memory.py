@@ -27,7 +27,7 @@ class Memory:
         return len(self.actions)
 
     @classmethod
-    def joined(cls, memories: Sequence["Memory"]) -> "Memory":
+    def joined(cls, memories: Sequence[Memory]) -> Memory:
         """The rows of memories of one task, in turn."""
         starts = np.cumsum([0, *(len(memory.frames) for memory in memories[:-1])]).tolist()
         parts = [
@@ -39,7 +39,7 @@ class Memory:
     def arrays(self) -> dict[str, np.ndarray]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def select(self, rows: np.ndarray) -> "Memory":
+    def select(self, rows: np.ndarray) -> Memory:
         """These rows alone, given in rising order."""
         chosen = {name: array[rows] for name, array in self.arrays().items() if name != "frames"}
         chosen["last"] |= np.diff(rows, append=-1) != 1
@@ -50,7 +50,7 @@ class Memory:
         rows = np.arange(len(self))
         return rows - np.maximum.accumulate(np.where(np.roll(self.last, 1), rows, 0))
 
-    def undelayed(self, delay: int) -> "Memory":
+    def undelayed(self, delay: int) -> Memory:
         """With each action moved `delay` rows on, to the step in which its effect is seen."""
         if not delay:
             return self
@@ -98,7 +98,7 @@ class Memory:
         median = np.median(self.frames[planes], axis=0).astype(np.float32)
         return np.broadcast_to(median, (sample.shape[1], *median.shape[1:])).copy()
 
-    def without_flashes(self) -> "Memory":
+    def without_flashes(self) -> Memory:
         """Drop rows with a frame far from all others, such as the blank padding after a reset.
 
         Few as they are, they would outweigh everything that moves.

@@ -39,7 +39,7 @@ class Layout:
             object.__setattr__(self, name, tuple(getattr(self, name)))
 
     @classmethod
-    def of(cls, space: gym.Space, samples: Callable[[], ArrayLike] | None = None) -> "Layout":
+    def of(cls, space: gym.Space, samples: Callable[[], ArrayLike] | None = None) -> Layout:
         """`samples` gives a few observations, to tell frames of floats from tables."""
         if not isinstance(space, gym.spaces.Box):
             return cls.of_vectors(space)
@@ -53,7 +53,7 @@ class Layout:
         return cls(shape, (size // (frame[0] * frame[1]), *frame), channels_last, pixel_range)
 
     @classmethod
-    def of_vectors(cls, space: gym.Space) -> "Layout":
+    def of_vectors(cls, space: gym.Space) -> Layout:
         """For observations that are known not to be frames."""
         size = int(_flat_size(space))
         if isinstance(space, gym.spaces.Box):
@@ -114,7 +114,7 @@ class TaskSpaces(NamedTuple):
     layout: Layout
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "TaskSpaces":
+    def from_json(cls, data: dict[str, Any]) -> TaskSpaces:
         spaces = from_json(data["observations"]), from_json(data["actions"])
         return cls(*spaces, Layout(**data["layout"]))
 
@@ -145,7 +145,7 @@ def _flat_size(space: gym.Space) -> int:
     for leaf in leaves(space):
         try:
             gym.spaces.flatdim(leaf)
-        except (NotImplementedError, ValueError):
+        except NotImplementedError, ValueError:
             raise InputError(
                 f"observations hold a {type(leaf).__name__}, which has no fixed size; wrap the "
                 "environment to leave it out, as MiniGrid's ImgObsWrapper does"

@@ -35,7 +35,7 @@ def flatten(space: gym.Space, observation: Any) -> np.ndarray:
         return np.concatenate([flatten(*pair) for pair in zip(space, observation, strict=True)])
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        places = np.asarray(observation) - space.start
+        places: np.ndarray = np.asarray(observation) - space.start
         if not ((places >= 0) & (places < counts) & (places % 1 == 0)).all():
             raise InputError(f"the observation {observation} is outside {space}")
         observation = (places.astype(int) + space.start).reshape(np.shape(counts))[()]
@@ -57,7 +57,9 @@ def nearest_member(space: gym.Space, flat: np.ndarray) -> Any:
     if not isinstance(space, spaces.Tuple | spaces.Dict):
         raise InputError(f"cannot map onto observations of {space}")
     parts = list(space.values() if isinstance(space, spaces.Dict) else space)
-    members = map(nearest_member, parts, _split(flat, list(map(spaces.flatdim, parts))))
+    members = map(
+        nearest_member, parts, _split(flat, list(map(spaces.flatdim, parts))), strict=True
+    )
     return dict(zip(space, members, strict=True)) if isinstance(space, spaces.Dict) else (*members,)
 
 

@@ -19,13 +19,12 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any, TypeVar
+from typing import Any
 
 from raytransfer.errors import InputError
 from raytransfer.tasks import watchdog_process
 from raytransfer.tasks.watchdog_process import CALL, CALL_LAYOUT, INTERRUPT, RECORD_BYTES
 
-T = TypeVar("T")
 # Making, resetting or closing an environment may take as long as this many steps.
 STEPS_FOR_OTHER_CALLS = 10
 
@@ -130,7 +129,7 @@ def step_seconds() -> float | None:
     return _watchdog.seconds if _watchdog else None
 
 
-def watched(make: Callable[[], T], name: str, copies: int = 1) -> T:
+def watched[T](make: Callable[[], T], name: str, copies: int = 1) -> T:
     """The environment that `make` gives, with its `step`, `reset` and `close` watched too.
 
     Errors call it `name`. A batch of several `copies` is allowed as many times longer. Its methods
@@ -146,7 +145,9 @@ def watched(make: Callable[[], T], name: str, copies: int = 1) -> T:
     return env
 
 
-def _timed(function: Callable[..., T], seconds: float, method: str, name: str) -> Callable[..., T]:
+def _timed[T](
+    function: Callable[..., T], seconds: float, method: str, name: str
+) -> Callable[..., T]:
     call = CALL_LAYOUT.pack(seconds, method.encode(), name.encode())
 
     def timed(*arguments: Any, **keywords: Any) -> T:

@@ -109,7 +109,7 @@ def step(world: Any, state: np.ndarray, action: int, rng: Any) -> tuple[float, b
 def _checked_reward(reward: Any) -> float:
     try:
         number = float(np.asarray(reward).item())
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise InputError(f"a reward is {reward!r}, which is not a number") from None
     if not abs(number) <= LARGEST_NUMBER:
         raise InputError(f"a reward is {number}; rewards must not be NaN or infinity")

@@ -32,7 +32,7 @@ class QNetwork(Agent):
                 *(nn.Conv2d(16, 32, 4, stride=2), nn.ReLU(inplace=True)),
                 *(nn.Conv2d(32, 32, 3, stride=2), nn.ReLU(inplace=True)),
                 _FlattenChannelsLast(),
-            ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            ).to(memory_format=torch.channels_last)
         else:
             encoder = nn.Sequential(nn.Flatten(), *_dense(state_shape[1]))
         features = encoder(self._padded(self.shrink(torch.zeros(1, *state_shape)))).shape[1]
@@ -47,7 +47,7 @@ class QNetwork(Agent):
         return self.values(self.foreground(self.shrink(states.float())))
 
     @torch.no_grad()
-    def with_actions(self, actions: list[int]) -> "QNetwork":
+    def with_actions(self, actions: list[int]) -> QNetwork:
         """A copy that gives the values of these actions."""
         network, weights = QNetwork(self.state_shape, len(actions)), self.state_dict()
         for name in ("head.weight", "head.bias"):

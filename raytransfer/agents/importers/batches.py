@@ -33,7 +33,7 @@ def unflatten(space: gym.Space, batch: np.ndarray) -> Any:
     if isinstance(space, spaces.Tuple):
         return tuple(unflatten(part, batch[:, where]) for _, part, where in parts(space))
     if isinstance(space, spaces.Discrete):
-        return batch.argmax(axis=1) + space.start
+        return batch.argmax(axis=1) + int(space.start)
     if isinstance(space, spaces.MultiDiscrete):
         one_hots = np.split(batch, space.nvec.cumsum()[:-1], axis=1)
         chosen = np.stack([each.argmax(axis=1) for each in one_hots], axis=1)

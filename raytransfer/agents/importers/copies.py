@@ -33,7 +33,7 @@ def is_same_function(plain: nn.Module, network: nn.Module, observations: Tensor)
     try:
         return is_close(plain(observations.clone()), network(observations.clone()))
     # A wrong guess may not even fit the observations.
-    except (RuntimeError, TypeError, ValueError, IndexError):
+    except RuntimeError, TypeError, ValueError, IndexError:
         return False
 
 

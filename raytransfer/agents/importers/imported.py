@@ -1,5 +1,6 @@
 """An agent that was trained elsewhere, as a function of our states, and how it is stored."""
 
+from annotationlib import Format
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
@@ -94,7 +95,7 @@ class ImportedAgent(Agent):
     @classmethod
     def restore(
         cls, weights: dict[str, np.ndarray], arguments: dict[str, Any], folder: RunFolder
-    ) -> "ImportedAgent":
+    ) -> ImportedAgent:
         """The inverse of `stored`. Format 1 has no graphs, and only the spaces and the layout."""
         layout = Layout(**arguments["layout"])
         agent = cls(
@@ -151,13 +152,13 @@ class ImportedAgent(Agent):
         """Pickle refuses TorchScript, which has a format of its own."""
         state = super().__getstate__()
         if isinstance(self.network, torch.jit.ScriptModule):
-            torch.jit.save(self.network, file := BytesIO())
+            torch.jit._serialization.save(self.network, file := BytesIO())
             state["_modules"] = {"network": file}
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if isinstance(file := state["_modules"]["network"], BytesIO):
-            state["_modules"] = {"network": torch.jit.load(BytesIO(file.getvalue()))}
+            state["_modules"] = {"network": torch.jit._serialization.load(BytesIO(file.getvalue()))}
         super().__setstate__(state)
 
 
@@ -190,7 +191,8 @@ def call(name: str) -> Any:
 
 def _needs_arguments(function: Callable[..., Any]) -> bool:
     try:
-        signature(function).bind()
+        # Its annotations may name types that are imported only for a type checker.
+        signature(function, annotation_format=Format.STRING).bind()
     except TypeError:
         return True
     # Some built-in functions have no signature.

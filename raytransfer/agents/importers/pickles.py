@@ -18,7 +18,7 @@ class StandIn:
     arguments: tuple[Any, ...] = ()
     state: Any = None
 
-    def __new__(cls, *arguments: Any, **_: Any) -> "StandIn":
+    def __new__(cls, *arguments: Any, **_: Any) -> StandIn:
         made = super().__new__(cls)
         made.arguments = arguments
         return made

@@ -142,7 +142,7 @@ def _combining(
     return Concatenate(branches)
 
 
-def _actor(policy: StockPolicy, weights: "_Weights") -> list[nn.Module]:
+def _actor(policy: StockPolicy, weights: _Weights) -> list[nn.Module]:
     if policy.algorithm == "PPO":
         return _actor_of_actor_critic(policy, weights)
     if policy.gives_values:
@@ -163,7 +163,7 @@ def _actor(policy: StockPolicy, weights: "_Weights") -> list[nn.Module]:
     return [*layers, nn.Tanh(), *rescaling(policy.action_space)]
 
 
-def _actor_of_actor_critic(policy: StockPolicy, weights: "_Weights") -> list[nn.Module]:
+def _actor_of_actor_critic(policy: StockPolicy, weights: _Weights) -> list[nn.Module]:
     # Since version 1.7 the actor's extractor has a name of its own, whether or not it is shared.
     layers = weights.extractor("features_extractor")
     layers = weights.extractor("pi_features_extractor") or layers
@@ -175,7 +175,7 @@ def _actor_of_actor_critic(policy: StockPolicy, weights: "_Weights") -> list[nn.
     return layers
 
 
-def _q_network(policy: StockPolicy, weights: "_Weights") -> list[nn.Module]:
+def _q_network(policy: StockPolicy, weights: _Weights) -> list[nn.Module]:
     key = "q_net" if policy.algorithm == "DQN" else "quantile_net"
     layers = weights.extractor(f"{key}.features_extractor")
     layers += weights.dense(f"{key}.{key}", ends_activated=False)

@@ -57,7 +57,7 @@ def read_statistics(content: bytes, name: str) -> Statistics | None:
     """From a file that `VecNormalize.save` wrote. None of its code is run."""
     try:
         return _statistics(read_pickle(content).state, lambda each: each.state, name)
-    except (pickle.UnpicklingError, EOFError, AttributeError, LookupError, TypeError, ValueError):
+    except pickle.UnpicklingError, EOFError, AttributeError, LookupError, TypeError, ValueError:
         raise InputError(f"{name} is damaged, or is not a saved VecNormalize") from None
 
 

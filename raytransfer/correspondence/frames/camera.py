@@ -42,12 +42,12 @@ class Camera:
     """Of the target's frames."""
 
     @classmethod
-    def affine(cls, theta: Tensor, size: Sequence[int]) -> "Camera":
+    def affine(cls, theta: Tensor, size: Sequence[int]) -> Camera:
         parameters = torch.zeros(WITH_LENS)
         parameters[:AFFINE] = theta.flatten()
         return cls(parameters, tuple(size))
 
-    def tilted(self, tilt: Tensor) -> "Camera":
+    def tilted(self, tilt: Tensor) -> Camera:
         """The same view at the centre of the target's frame, with `tilt`, (2,), as perspective."""
         parameters = self.parameters.clone()
         affine = parameters[:AFFINE].view(2, 3)
@@ -55,7 +55,7 @@ class Camera:
         parameters[AFFINE:HOMOGRAPHY] = tilt
         return replace(self, parameters=parameters)
 
-    def with_polynomial(self) -> "Camera":
+    def with_polynomial(self) -> Camera:
         """The same warp, with the polynomial to fit as well."""
         return replace(self, parameters=torch.cat([self.parameters, torch.zeros(2 * len(POWERS))]))
 
@@ -83,7 +83,7 @@ class Camera:
             points = (points + move.clamp(-0.4, 0.4)).clamp(-REACH, REACH)
         return points.where((self.at(points) - wanted).abs().amax(-1, keepdim=True) < 0.01, OUTSIDE)
 
-    def refined(self, evidence: Sequence[Evidence], settings: CameraSettings) -> "Camera":
+    def refined(self, evidence: Sequence[Evidence], settings: CameraSettings) -> Camera:
         """One Gauss-Newton step on the weighted squared errors and the prior."""
         columns = zip(*(torch.broadcast_tensors(*each) for each in evidence), strict=True)
         predicted, errors, weights = map(torch.cat, columns)

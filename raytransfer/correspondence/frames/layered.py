@@ -97,7 +97,7 @@ class Residual(nn.Module):
             nn.init.kaiming_normal_(layer.weight)
         for tensor in (self.last.weight, *(p for n, p in self.named_parameters() if "bias" in n)):
             nn.init.zeros_(tensor)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> Tensor:
         if self.training:

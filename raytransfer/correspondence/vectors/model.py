@@ -50,14 +50,14 @@ class VectorModel(nn.Module):
         self.input_mean, self.input_scale = inputs.mean(dim=0), spread(inputs)
         self.outcome_mean, self.outcome_scale = outcomes.mean(dim=0), outcomes.std(dim=0)
 
-    def widened_for(self, steps: Transitions) -> "VectorModel":
+    def widened_for(self, steps: Transitions) -> VectorModel:
         """A copy that can learn these steps' outcomes, even those that never varied before."""
         model = deepcopy(self)
         fixed = torch.nonzero(self.outcome_scale == 0)[:, 0]
         model.outcome_scale[fixed] = outcomes_of(steps).std(dim=0)[fixed]
         return model
 
-    def taking(self, matrix: Tensor, offset: Tensor, actions: Tensor) -> "VectorModel":
+    def taking(self, matrix: Tensor, offset: Tensor, actions: Tensor) -> VectorModel:
         """A copy for another task's `actions`, which perform `actions @ matrix + offset` here."""
         sensors, state = self.sensors, deepcopy(self.state_dict())
         mean, scale = actions.mean(dim=0), spread(actions)

@@ -18,10 +18,10 @@ class Affine(NamedTuple):
     def __call__(self, states: np.ndarray) -> np.ndarray:
         return states @ self.matrix + self.offset
 
-    def then(self, other: "Affine") -> "Affine":
+    def then(self, other: Affine) -> Affine:
         return Affine(self.matrix @ other.matrix, other(self.offset))
 
-    def inverse(self) -> "Affine":
+    def inverse(self) -> Affine:
         matrix = np.linalg.pinv(self.matrix)
         return Affine(matrix, -self.offset @ matrix)
 
@@ -36,7 +36,7 @@ class Moments(NamedTuple):
     """(subsets, sensors), for each column of `Steps.subsets`, as are `covariances`."""
     covariances: np.ndarray
 
-    def mapped(self, matrix: np.ndarray, offset: np.ndarray) -> "Moments":
+    def mapped(self, matrix: np.ndarray, offset: np.ndarray) -> Moments:
         """Those of `states @ matrix + offset`, for a batch of maps. Each offset is a row."""
         ridge = 1e-9 * np.eye(matrix.shape[-1])
         inverse = np.linalg.solve(matrix.mT @ matrix + ridge, matrix.mT)
@@ -68,7 +68,7 @@ class Steps(NamedTuple):
     """A column of weights that are low for outlier steps, such as collisions."""
 
     @classmethod
-    def of(cls, memory: Memory, actions: int, settings: MomentSettings) -> "Steps":
+    def of(cls, memory: Memory, actions: int, settings: MomentSettings) -> Steps:
         """From a memory of random play in a task with that many `actions`."""
         memory = memory.select(np.arange(min(len(memory), settings.most_steps)))
         states, after = (
@@ -93,7 +93,7 @@ class Steps(NamedTuple):
     def rounding(self) -> np.ndarray:
         return _rounding(self.states)
 
-    def mapped(self, affine: Affine) -> "Steps":
+    def mapped(self, affine: Affine) -> Steps:
         return self._replace(states=affine(self.states), changes=self.changes @ affine.matrix)
 
     def standardising(self) -> Affine:
@@ -110,7 +110,7 @@ class Steps(NamedTuple):
         stretches = zip(*(np.array_split(column, blocks) for column in self), strict=True)
         parts = [Steps(*columns)._sums() for columns in stretches]
         totals = [np.sum(each, axis=0) for each in zip(*parts, strict=True)]
-        rests = [_from_sums(*map(np.subtract, totals, part)) for part in parts]
+        rests = [_from_sums(*map(np.subtract, totals, part, strict=True)) for part in parts]
         errors = (np.std(each, axis=0, ddof=1) for each in zip(*rests, strict=True))
         return _from_sums(*totals), Moments(*(each * (blocks - 1) ** 0.5 for each in errors))
 

@@ -49,7 +49,7 @@ class Search:
         self, random: RandomPlay, settings: ProcrustesSettings, rng: np.random.Generator
     ) -> None:
         self._random, self._settings, self._rng = random, settings, rng
-        source, self._target = map(Transitions.of, random[:2], random.action_counts)
+        source, self._target = map(Transitions.of, random[:2], random.action_counts, strict=True)
         self._own = _statistics(source, whitening(source.states.double().numpy()), settings)
 
     def maps(self) -> list[RoughMap]:

@@ -22,7 +22,7 @@ class Transitions(NamedTuple):
     """Whether a row begins its trajectory."""
 
     @classmethod
-    def of(cls, memory: Memory, actions: int) -> "Transitions":
+    def of(cls, memory: Memory, actions: int) -> Transitions:
         """From the memory of a task with that many `actions`."""
         columns = (
             memory.frames[memory.states[:, 0]],
@@ -35,17 +35,17 @@ class Transitions(NamedTuple):
         return cls(*floats, torch.tensor(np.roll(memory.last, 1)))  # type: ignore[call-arg]
 
     @classmethod
-    def joined(cls, *parts: "Transitions") -> "Transitions":
+    def joined(cls, *parts: Transitions) -> Transitions:
         return cls(*map(torch.cat, zip(*parts, strict=True)))
 
     @property
     def rows(self) -> int:
         return len(self.states)
 
-    def at(self, rows: Tensor | slice) -> "Transitions":
+    def at(self, rows: Tensor | slice) -> Transitions:
         return Transitions(*(column[rows] for column in self))
 
-    def sample(self, count: int) -> "Transitions":
+    def sample(self, count: int) -> Transitions:
         """Drawn with replacement, by torch's global generator."""
         return self.at(torch.randint(self.rows, (count,)))
 

@@ -27,7 +27,7 @@ class DQNLibrary:
     """A table for each source, whose states are the probes. It stands in for linear weights."""
 
     @classmethod
-    def of(cls, runs: Mapping[str, RunFolder]) -> "DQNLibrary":
+    def of(cls, runs: Mapping[str, RunFolder]) -> DQNLibrary:
         names = np.array(sorted(runs))
         sampled, parts = names[spread(len(names), MOST_MEMORIES)], []
         for name in sampled:

@@ -43,7 +43,7 @@ class MatchReplay:
     def act(self, observations: Any) -> np.ndarray:
         return self._values(observations).argmax(axis=1) + self._task.first_action
 
-    def exportable(self) -> tuple["nn.Module", gym.Space]:
+    def exportable(self) -> tuple[nn.Module, gym.Space]:
         # Nothing else in a match needs torch, which is slow to import.
         from raytransfer.matching.network import LinearPolicy
 

@@ -1,7 +1,7 @@
 """What a sweep will run."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from raytransfer.config.schema import TuneConfig
 from raytransfer.config.sweeps import Point, most_needed
@@ -11,7 +11,7 @@ from raytransfer.experiments.plans import MOST_LISTED, SourcePlan, TransferPlan
 if TYPE_CHECKING:
     from raytransfer.experiments.match.plan import MatchPlan
 
-TrialPlan: TypeAlias = "SourcePlan | TransferPlan | MatchPlan"
+type TrialPlan = SourcePlan | TransferPlan | MatchPlan
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,7 @@ class Conversion:
         if self._needs_flattening:
             ends = np.cumsum(_sizes(self._space))[:-1]
             parts = np.split(batch.reshape(len(batch), -1), ends, axis=1)
-            batch = np.hstack(list(map(self._flattened, leaves(self._space), parts)))
+            batch = np.hstack(list(map(self._flattened, leaves(self._space), parts, strict=True)))
         elif self._is_transposed:
             batch = np.moveaxis(batch.reshape(-1, shape[2], *shape[:2]), 1, -1)
         batch = batch.reshape(-1, *shape)

@@ -94,7 +94,7 @@ def _by_state(steps: Steps, departures: np.ndarray, file: str) -> np.ndarray:
         np.bincount(after[rows], minlength=len(departures)) for rows in (~steps.ended, steps.ended)
     )
     continued = np.minimum(ending, departures - passing).clip(0)
-    runs_on = continued.sum() >= LEAST_LINKED * max(ending.sum(), 1)
+    runs_on = continued.sum() >= LEAST_LINKED * max(int(ending.sum()), 1)
     if runs_on and (passing[continued > 0] > 0).any():
         raise InputError(
             f"{file} is not in the order played, its states repeat, and each episode runs on "
