@@ -36,6 +36,7 @@ from torch.distributions import Categorical, Normal
 
 import raytransfer as rt
 from raytransfer.agents.importers.live import as_agent
+from raytransfer.agents.importers.old_weights import read_old_weights
 from raytransfer.agents.importers.pickles import read_pickle, to_array, to_space
 from raytransfer.agents.modules import as_policy
 from raytransfer.agents.saved import agent_action_space, load_agent, save_agent
@@ -200,15 +201,45 @@ def test_an_old_zip_with_shared_layers_acts_as_it_did(tmp_path):
         key.replace("policy_net.0", "shared_net.0").replace("policy_net.2", "policy_net.0"): each
         for key, each in model.policy.state_dict().items()
     }
-    torch.save(old, weights := BytesIO(), _use_new_zipfile_serialization=False)
     with (
         zipfile.ZipFile(tmp_path / "new.zip") as new,
         zipfile.ZipFile(tmp_path / "old.zip", "w") as out,
     ):
         out.writestr("data", new.read("data"))
-        out.writestr("policy.pth", weights.getvalue())
+        out.writestr("policy.pth", in_the_old_format(old))
     agent = import_agent(str(tmp_path / "old.zip"), task_of(), False)
     assert_acts(agent, task_of(), predicted(model, VECTOR))
+
+
+def in_the_old_format(value):
+    torch.save(value, file := BytesIO(), _use_new_zipfile_serialization=False)
+    return file.getvalue()
+
+
+def test_weights_from_before_torch_1_6_are_read_exactly():
+    weights = torch.nn.Sequential(torch.nn.Linear(3, 5), torch.nn.BatchNorm1d(5)).state_dict()
+    weights["view"], weights["wide"] = weights["0.weight"].T[1:], torch.rand(2).double()
+    content = in_the_old_format(weights)
+    torch.testing.assert_close(read_old_weights(BytesIO(content)), weights, rtol=0, atol=0)
+    with pytest.raises(EOFError):
+        read_old_weights(BytesIO(content[:-4]))
+
+
+def test_no_code_in_old_weights_is_run(tmp_path):
+    class Touching:
+        def __reduce__(self):
+            return open, (str(tmp_path / "touched"), "w")
+
+    make_model(sb3.PPO, vec_env()).save(tmp_path / "new.zip")
+    with (
+        zipfile.ZipFile(tmp_path / "new.zip") as new,
+        zipfile.ZipFile(tmp_path / "old.zip", "w") as out,
+    ):
+        out.writestr("data", new.read("data"))
+        out.writestr("policy.pth", in_the_old_format({"weight": Touching()}))
+    with pytest.raises(rt.InputError, match=r"old\.zip"):
+        import_agent(str(tmp_path / "old.zip"), task_of(), False)
+    assert not (tmp_path / "touched").exists()
 
 
 def test_a_frame_stack_is_asked_for_and_then_acts_from_an_episodes_first_step(tmp_path):

@@ -119,8 +119,9 @@ def result(watch: Watch, task: ray.ObjectRef) -> Any:
         raise watch.explain(error) from None
 
 
+# Not generic, since Ray cannot pickle a function that has type parameters.
 @ray.remote
-def _watched_task[T](watch: Watch, work: Callable[..., T], *arguments: Any) -> T:
+def _watched_task(watch: Watch, work: Callable[..., Any], *arguments: Any) -> Any:
     watch.refuse_retry()
     with watch.applied():
         return work(*arguments)

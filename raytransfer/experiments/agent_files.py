@@ -78,7 +78,9 @@ def _from_torch(file: BytesIO, task: Task, name: str, allow_pickle: bool) -> nn.
     except pickle.UnpicklingError:
         if allow_pickle:
             raise
-        raise InputError(f"{name} has classes of its own, and needs unpickling; {FLAG}") from None
+        raise InputError(
+            f"{name} has classes of its own or an old format, and needs unpickling; {FLAG}"
+        ) from None
     if not isinstance(module, nn.Module):
         raise InputError(
             f"{name} holds weights without their network; give it as module:callable, a function "

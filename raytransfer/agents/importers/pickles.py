@@ -5,6 +5,7 @@ records how it was called. Arrays and spaces are then built from those records.
 """
 
 import pickle
+from collections import OrderedDict
 from io import BytesIO
 from typing import Any
 
@@ -33,14 +34,14 @@ class StandIn:
         pass
 
 
-class _InertUnpickler(pickle.Unpickler):
+class InertUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> type:
-        return dict if name == "OrderedDict" else type("StandIn", (StandIn,), {"name": name})
+        return OrderedDict if name == "OrderedDict" else type("StandIn", (StandIn,), {"name": name})
 
 
 def read_pickle(content: bytes) -> Any:
     """Plain data, with a `StandIn` in place of every other object."""
-    return _InertUnpickler(BytesIO(content)).load()
+    return InertUnpickler(BytesIO(content)).load()
 
 
 def to_array(value: Any) -> np.ndarray:

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from raytransfer.agents.agent import Agent
 from raytransfer.agents.importers import limits
 from raytransfer.agents.importers.live import checked_agent
+from raytransfer.agents.importers.old_weights import read_old_weights
 from raytransfer.agents.importers.pickles import read_pickle, to_space
 from raytransfer.agents.importers.shapes import MissingWrapperError, check_actions
 from raytransfer.agents.importers.stock_policies import (
@@ -126,10 +127,11 @@ def _unpacked(archive: ZipFile, entry: str, name: str, limit: int) -> bytes:
 
 
 def _read_weights(file: BytesIO, name: str) -> dict[str, Tensor]:
-    # Before torch 1.6, weights were not a zip, and were never compressed.
     if file.getvalue().startswith(b"PK"):
         limits.check_archive(ZipFile(file), name)
-    file.seek(0)
-    weights = torch.load(file, "cpu", weights_only=True)
+        file.seek(0)
+        weights = torch.load(file, "cpu", weights_only=True)
+    else:
+        weights = read_old_weights(file)
     limits.check_tensors(weights.values(), name)
     return weights
