@@ -82,7 +82,7 @@ def load_model(agent: ZooAgent) -> Any:
         envs = _normalised(envs, statistics)
     with ZipFile(agent.model) as archive, archive.open("policy.pth") as file:
         weights, saved = (
-            torch.load(file, "cpu", weights_only=True),
+            torch.load(file, "cpu", weights_only=False),
             json.loads(archive.read("data")),
         )
     data = json_to_data(json.dumps({key: saved[key] for key in ("policy_class", "policy_kwargs")}))
