@@ -1,6 +1,5 @@
 """The `raytransfer` command. Commands import what they need, so that help is instant."""
 
-import atexit
 import gc
 import json
 import sys
@@ -164,9 +163,8 @@ def list_parts() -> None:
 def main() -> None:
     # As under `python -m`, so that `module:Id` finds a module in the current folder.
     sys.path.append(str(Path.cwd()))
-    # Sweeping the objects of large libraries costs half a second on import, and a second on exit.
+    # Sweeping the objects of large libraries costs half a second on import.
     gc.set_threshold(10_000)
-    atexit.register(gc.freeze)
     try:
         app(prog_name="raytransfer")
     except (InputError, OSError, TrialsFailedError) as error:
