@@ -204,6 +204,34 @@ def test_a_worse_map_almost_never_wins_a_race_and_a_far_better_one_does():
     assert np.mean([winner == 2 for winner in races([0, 1, 4], 50)]) >= 0.95
 
 
+class Trap(gym.Env):
+    """Each step costs 1 until action 4 is taken 100 times. One seed's start has no way out."""
+
+    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(5)
+
+    def __init__(self, trap):
+        self.trap = trap
+
+    def reset(self, *, seed=None, options=None):
+        self.trap = seed if self.trap == "first" else self.trap
+        self.left = np.inf if seed == self.trap else 100
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.left -= action == 4
+        return np.zeros(1, np.float32), -1.0, not self.left, False, {}
+
+
+def test_a_first_start_that_defeats_every_policy_does_not_decide_a_race():
+    home, task = BorrowedTask(Trap(-1)), BorrowedTask(Trap("first"))
+    random, own = collect(home, None, 3000, 0), collect(home, always(4), 3000, 0)
+    problem = Problem(None, None, own, RandomPlay(random, random, *[task.action_space] * 2))
+    race = Race(task.counting_from(0), problem, SelectionSettings(), 4500, 0)
+    race.run({f"{action}": always(action) for action in range(5)}, 4500)
+    assert race.returns["4"][0] == race.returns["0"][0]
+    assert race.winner(["0"], list("1234")) == "4"
+
+
 def test_without_a_budget_the_unchanged_agent_stays():
     assert list(races([0, 4], 1, budget=0)) == [0]
 

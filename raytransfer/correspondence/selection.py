@@ -65,6 +65,8 @@ class Race:
         # A body that can fall may do so at any time, so a first stretch says little of it.
         can_fall = task.continuous and problem.random.source.terminated.any()
         is_long = length > settings.long_episode and not can_fall
+        # A tie over a whole episode may only mean a start that defeats every policy.
+        self._ties_to_grow = 1 if is_long else settings.least_episodes
         self._measure_at(settings.stretch if is_long else horizon)
 
     def run(self, policies: Mapping[str, Policy], budget: int) -> None:
@@ -177,7 +179,8 @@ class Race:
             self._rewards = rewards
             self._measure_at(self.horizon)
         returns = [self.returns[name] for name in names]
-        all_tie = all(returns) and len({each for own in returns for each in own}) == 1
+        have_played = min(map(len, returns)) >= self._ties_to_grow
+        all_tie = have_played and len({each for own in returns for each in own}) == 1
         can_grow = 2 * self.horizon * len(names) <= left and self.horizon < self._longest
         if all_tie and can_grow and not ended and len(names) > 1:
             self.returns.clear()
