@@ -1,6 +1,8 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+# Two files at a time: much of a test is one core starting Ray, or waiting for it.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 READY := .venv/.installed
 
 .PHONY: install demo test test-slow lint bench notebooks
@@ -21,11 +23,11 @@ demo: $(READY)
 	$(BIN)/raytransfer run tune_configs/pong_rotated.yaml --out runs/demo_pong
 
 test: $(READY)
-	$(BIN)/pytest
+	$(PYTEST)
 
 # These start clusters, kill real workers, nodes and drivers, take storage away, and run the manual.
 test-slow: $(READY)
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
 
 lint: $(READY)
 	$(BIN)/ruff check .
