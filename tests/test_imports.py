@@ -1,9 +1,12 @@
 import ast
+import inspect
 import subprocess
 import sys
 from graphlib import TopologicalSorter
 
 from conftest import TESTS
+
+import raytransfer as rt
 
 PACKAGE = TESTS.parent / "raytransfer"
 # Each may import only itself and those after it.
@@ -80,3 +83,9 @@ def test_the_command_starts_without_the_heavy_libraries():
     assert python(f"{code}; print({{'torch', 'ray', 'numpy'}} & set(sys.modules))").endswith(
         "set()"
     )
+
+
+def test_public_signatures_can_be_inspected():
+    public = [getattr(rt, name) for name in rt.__all__] + list(vars(rt.Run).values())
+    signatures = {each: inspect.signature(each) for each in filter(inspect.isfunction, public)}
+    assert list(signatures[rt.Run.wrap].parameters) == ["self", "env"]

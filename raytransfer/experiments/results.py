@@ -1,5 +1,8 @@
 """A run, with its policy. Needs no Ray."""
 
+# Or `inspect.signature` would fail on the names that only a type checker imports.
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import mkdtemp
