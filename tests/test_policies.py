@@ -194,26 +194,30 @@ def test_a_zoo_folder_gives_its_final_model_and_its_best_keeps_the_normaliser(tm
         assert_acts(import_agent(str(path), task_of(), False), task_of(), predicted(model, VECTOR))
 
 
+def in_the_old_format(value):
+    torch.save(value, file := BytesIO(), _use_new_zipfile_serialization=False)
+    return file.getvalue()
+
+
+def old_zip(model, weights, folder):
+    model.save(folder / "new.zip")
+    with (
+        zipfile.ZipFile(folder / "new.zip") as new,
+        zipfile.ZipFile(folder / "old.zip", "w") as out,
+    ):
+        out.writestr("data", new.read("data"))
+        out.writestr("policy.pth", in_the_old_format(weights))
+    return str(folder / "old.zip")
+
+
 def test_an_old_zip_with_shared_layers_acts_as_it_did(tmp_path):
     model = make_model(sb3.PPO, vec_env())
-    model.save(tmp_path / "new.zip")
     old = {
         key.replace("policy_net.0", "shared_net.0").replace("policy_net.2", "policy_net.0"): each
         for key, each in model.policy.state_dict().items()
     }
-    with (
-        zipfile.ZipFile(tmp_path / "new.zip") as new,
-        zipfile.ZipFile(tmp_path / "old.zip", "w") as out,
-    ):
-        out.writestr("data", new.read("data"))
-        out.writestr("policy.pth", in_the_old_format(old))
-    agent = import_agent(str(tmp_path / "old.zip"), task_of(), False)
+    agent = import_agent(old_zip(model, old, tmp_path), task_of(), False)
     assert_acts(agent, task_of(), predicted(model, VECTOR))
-
-
-def in_the_old_format(value):
-    torch.save(value, file := BytesIO(), _use_new_zipfile_serialization=False)
-    return file.getvalue()
 
 
 def test_weights_from_before_torch_1_6_are_read_exactly():
@@ -230,15 +234,9 @@ def test_no_code_in_old_weights_is_run(tmp_path):
         def __reduce__(self):
             return open, (str(tmp_path / "touched"), "w")
 
-    make_model(sb3.PPO, vec_env()).save(tmp_path / "new.zip")
-    with (
-        zipfile.ZipFile(tmp_path / "new.zip") as new,
-        zipfile.ZipFile(tmp_path / "old.zip", "w") as out,
-    ):
-        out.writestr("data", new.read("data"))
-        out.writestr("policy.pth", in_the_old_format({"weight": Touching()}))
+    file = old_zip(make_model(sb3.PPO, vec_env()), {"weight": Touching()}, tmp_path)
     with pytest.raises(rt.InputError, match=r"old\.zip"):
-        import_agent(str(tmp_path / "old.zip"), task_of(), False)
+        import_agent(file, task_of(), False)
     assert not (tmp_path / "touched").exists()
 
 
